@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from cloudpulse.importers.grouping import Part, separate_runs, span_of
+from cloudpulse.importers.grouping import RunPart, separate_runs, span_of
 from cloudpulse.model.records import StepSource
 from cloudpulse.model.run import Run
 
@@ -17,7 +17,7 @@ from cloudpulse.model.run import Run
 def runs_with_their_logs(runs: Sequence[Run]) -> list[list[int]]:
     """The places of each run's parts, as `separate_runs` gives them."""
     in_order = sorted((n for n, run in enumerate(runs) if run.has_clock), key=lambda n: span_of(runs[n]))
-    parts = [*map(Part, runs)]
+    parts = [*map(RunPart, runs)]
     logs = (n for n, run in enumerate(runs) if not run.has_clock)
     # The next job writes over a log, so of several watchers it is the last one's.
     watcher_of = {log: n for log in logs for n in in_order if _has_read(parts[n], parts[log])}
@@ -26,7 +26,7 @@ def runs_with_their_logs(runs: Sequence[Run]) -> list[list[int]]:
     return [group + [log for log, n in watcher_of.items() if n in group] for group in groups]
 
 
-def _has_read(watcher: Part, log: Part) -> bool:
+def _has_read(watcher: RunPart, log: RunPart) -> bool:
     """It is the job's output, by its path or its Slurm job's number, and both end at the same step."""
     if not (watcher.job and watcher.counter and log.counter):
         return False

@@ -20,7 +20,7 @@ from cloudpulse.analysis.own_log import runs_with_their_logs
 from cloudpulse.detect.scale import SENSITIVITY
 from cloudpulse.importers.excerpt import between, outline
 from cloudpulse.importers.files import check_corrections, read_files
-from cloudpulse.importers.folder import Found, is_one_run, runs_in
+from cloudpulse.importers.folder import FoundRun, is_one_run, runs_in
 from cloudpulse.importers.grouping import span_of
 from cloudpulse.importers.hints import Hints
 from cloudpulse.importers.stores.window import moment_of
@@ -54,7 +54,7 @@ class Request:
 
 @dataclass(frozen=True)
 class _File:
-    found: Found
+    found: FoundRun
     # Several where it has several hosts' rows, and none if it cannot be read.
     runs: Sequence[Run] = ()
     is_outline: bool = False
@@ -121,10 +121,10 @@ def analyze_paths(paths: Sequence[Path], request: Request, each: Each = _in_turn
     return RunList(tuple(runs), unread, others, undated)
 
 
-def _find(paths: Sequence[Path]) -> tuple[list[Found], bool]:
+def _find(paths: Sequence[Path]) -> tuple[list[FoundRun], bool]:
     """And whether there is a folder of runs among them. A glob may bring a file twice, and sidecars."""
     sidecars = {sidecar_path(path) for path in paths if path.suffix.lower() == ".csv"}
-    found: list[Found] = []
+    found: list[FoundRun] = []
     is_list = False
     for path in paths:
         if str(path) != "-" and not os.path.exists(path):
@@ -138,18 +138,18 @@ def _find(paths: Sequence[Path]) -> tuple[list[Found], bool]:
             found += inside
             is_list |= not is_one_run(path, inside)
         elif path not in sidecars:
-            found.append(Found(path, True))
+            found.append(FoundRun(path, True))
     return [*{os.path.realpath(one.path): one for one in reversed(found)}.values()][::-1], is_list
 
 
-def _read(hints: Hints, found: Found) -> _File:
+def _read(hints: Hints, found: FoundRun) -> _File:
     try:
         return _File(found, read_files([found.path], hints))
     except CloudPulseError as error:
         return _File(found, error=str(error))
 
 
-def _outlined(request: Request, found: Found) -> _File:
+def _outlined(request: Request, found: FoundRun) -> _File:
     file = _read(request.hints, found)
     # An instance's metrics cost a call to AWS, which is not made on a guess.
     is_likely = not (request.one_run or request.instance_id) and any(

@@ -15,7 +15,7 @@ from cloudpulse.analysis.ending import ended
 from cloudpulse.analysis.run_list import Request, listed
 from cloudpulse.analysis.timeline import timeline
 from cloudpulse.detect.scale import SENSITIVITY
-from cloudpulse.importers.grouping import SKEW_S, Part, span_of
+from cloudpulse.importers.grouping import SKEW_S, RunPart, span_of
 from cloudpulse.importers.join import join
 from cloudpulse.importers.stores.notes import stored_runs
 from cloudpulse.model.cause import CauseId, Confidence
@@ -93,7 +93,7 @@ def _resumed(parts: Sequence[Run]) -> list[Run]:
     chains: list[list[Run]] = []
     for run in sorted(parts, key=span_of):
         over = (each for each in chains if span_of(each[-1])[1] <= span_of(run)[0] + SKEW_S)
-        if chain := next((each for each in over if Part(run).has_place_of(Part(each[-1]))), None):
+        if chain := next((each for each in over if RunPart(run).has_place_of(RunPart(each[-1]))), None):
             chain.append(run)
         else:
             chains.append([run])

@@ -18,7 +18,7 @@ from cloudpulse.endings.table import FINISHED, SAID_TO_BE_OVER, SIGNAL_WORDS, Vo
 from cloudpulse.endings.tracebacks import chains_in
 from cloudpulse.model.ending import Ending, EndingId
 from cloudpulse.steps.dates import Stamps
-from cloudpulse.steps.mark import UNCOUNTED, Mark, Role
+from cloudpulse.steps.mark import UNCOUNTED, Mark, Purpose
 from cloudpulse.steps.text.lines import LineSplitter
 from cloudpulse.steps.text.marks import MarkReader
 from cloudpulse.steps.text.own_lines import OwnLines
@@ -113,10 +113,10 @@ class _Life:
         self._other_work = -1
         for place in self._plain:
             mark = marks.read(lines[place].text)
-            if mark and mark.role is Role.ASIDE and len(asides) < COUNTS_OF_LIFE:
+            if mark and mark.role is Purpose.ASIDE and len(asides) < COUNTS_OF_LIFE:
                 asides.add(mark.value)
                 self._other_work = place if len(asides) == COUNTS_OF_LIFE else -1
-            if mark and mark.name != UNCOUNTED and mark.role is not Role.ASIDE:
+            if mark and mark.name != UNCOUNTED and mark.role is not Purpose.ASIDE:
                 (seen := values[mark.name, mark.total]).add(mark.value)
                 if len(seen) > len(self._counts):
                     self._counts.append((place, mark))
@@ -224,7 +224,7 @@ class _Life:
         seen = (
             marks.read(line.whole) for line in (*self._lines[max(sign.start - 20, 0) : sign.start], *after)
         )
-        counts = [mark for mark in seen if mark and mark.name != UNCOUNTED and mark.role is not Role.ASIDE]
+        counts = [mark for mark in seen if mark and mark.name != UNCOUNTED and mark.role is not Purpose.ASIDE]
         return not any(
             one.is_bar or (one.name == then.name and then.value < one.value and then.epoch == one.epoch)
             for one, then in pairwise(counts)

@@ -16,7 +16,7 @@ from cloudpulse.model.ending import EndingId
 from cloudpulse.model.run import Run
 from cloudpulse.steps.dates import EARLIEST_DATED
 from cloudpulse.steps.finished import Training
-from cloudpulse.steps.mark import EPOCH, UNCOUNTED, Role
+from cloudpulse.steps.mark import EPOCH, UNCOUNTED, Purpose
 from cloudpulse.steps.text.lines import LineSplitter, plain
 from cloudpulse.steps.text.marks import MarkReader
 from cloudpulse.steps.text.start_up import LONGEST_SILENCE
@@ -87,7 +87,7 @@ def _lost_loss(source: Source) -> str | None:
     marks, watch, step, epoch = MarkReader(), LossWatch(), None, None
     for place, line in enumerate((*map(plain, around), splitter.unfinished)):
         source.check_time()
-        if (mark := marks.read(line)) and mark.name != UNCOUNTED and mark.role is not Role.ASIDE:
+        if (mark := marks.read(line)) and mark.name != UNCOUNTED and mark.role is not Purpose.ASIDE:
             is_epoch = mark.name == EPOCH
             step, epoch = (
                 (None, mark.value) if is_epoch else (mark.value, epoch if mark.epoch is None else mark.epoch)

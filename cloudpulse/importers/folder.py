@@ -30,13 +30,13 @@ HEADER_LINES, NUMBER = 10, re.compile(rb"(^|[,;\t])\"?-?[\d.]+\"?([,;\t]|$)")
 COUNTS = re.compile(rb"(step|iter|epoch)\w*\W{1,3}\d|\d ?(it/s|s/it)", re.IGNORECASE)
 
 
-class Found(NamedTuple):
+class FoundRun(NamedTuple):
     path: Path
     # Its name or its sidecar says that it is a run, so that a failure to read it is worth a row.
     is_sure: bool
 
 
-def is_one_run(folder: Path, found: Sequence[Found]) -> bool:
+def is_one_run(folder: Path, found: Sequence[FoundRun]) -> bool:
     """A run's folder of W&B, or a folder whose only sure run is TensorBoard's."""
     sure = [each.path for each in found if each.is_sure]
     if len(sure) != 1:
@@ -46,7 +46,7 @@ def is_one_run(folder: Path, found: Sequence[Found]) -> bool:
     return sure[0] == run_file(folder)
 
 
-def runs_in(folder: Path, depth: int = 0) -> Iterator[Found]:
+def runs_in(folder: Path, depth: int = 0) -> Iterator[FoundRun]:
     entries = _entries(folder, depth)
     names = {entry.name for entry in entries}
     files = [Path(entry) for entry in entries if entry.is_file()]
@@ -69,13 +69,13 @@ def runs_in(folder: Path, depth: int = 0) -> Iterator[Found]:
         "files" in names or name.endswith(tracked[0].stem.removeprefix("run"))
     )
     if has_events or is_tracked:
-        yield from (Found(each, True) for each in (folder, *sorted(recordings)))
+        yield from (FoundRun(each, True) for each in (folder, *sorted(recordings)))
         return
     for file in files:
         if file in recordings or file in tracked:
-            yield Found(file, True)
+            yield FoundRun(file, True)
         elif name != "wandb" and _may_be_a_log(file, depth):
-            yield Found(file, False)
+            yield FoundRun(file, False)
     for each in below if depth < MOST_DEPTH else ():
         yield from runs_in(each, depth + 1)
 

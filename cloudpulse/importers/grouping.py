@@ -47,7 +47,7 @@ class _Link(IntEnum):
 
 def separate_runs(runs: Sequence[Run]) -> list[list[int]]:
     """The places of each run's parts. A host's log is a part of every run that it covers."""
-    parts = [Part(run) for run in runs]
+    parts = [RunPart(run) for run in runs]
     jobs = [place for place, part in enumerate(parts) if part.job or part.run.progress]
     jobs.sort(key=lambda place: parts[place].span)
 
@@ -88,7 +88,7 @@ def is_named_after(run: Run, other: Run) -> bool:
     return re.search(rf"(?<![A-Za-z0-9]){word}(?![A-Za-z0-9])", PurePath(run.name).stem) is not None
 
 
-class Part:
+class RunPart:
     """Whose steps a run holds, as far as it says."""
 
     def __init__(self, run: Run) -> None:
@@ -108,21 +108,21 @@ class Part:
     def _counts(self, variables: Sequence[str]) -> list[int]:
         return [n for name in variables if self.job and (n := self.job.count(name)) is not None]
 
-    def is_same_process(self, other: Part) -> bool:
+    def is_same_process(self, other: RunPart) -> bool:
         """A pid comes round again, and in containers it is always the same. Its start does not."""
         if not (self.job and other.job and self.job.started and other.job.started):
             return False
         is_same_start = abs(self.job.started - other.job.started) < SKEW_S
         return is_same_start and self.host == other.host and bool(self.pids & other.pids)
 
-    def has_place_of(self, other: Part) -> bool:
+    def has_place_of(self, other: RunPart) -> bool:
         """It is the same rank, perhaps on another host after a requeue, or else on the same host."""
         if self.ranks and other.ranks:
             return bool(self.ranks & other.ranks)
         return self.host is not None and self.host == other.host
 
 
-def _link(first: Part, second: Part) -> _Link:
+def _link(first: RunPart, second: RunPart) -> _Link:
     """`second` began no earlier."""
     if first.run.id and second.run.id:
         return _Link.SAME if first.run.id == second.run.id else _Link.APART
@@ -142,7 +142,7 @@ def _link(first: Part, second: Part) -> _Link:
     return _one_after_another(first, second)
 
 
-def _side_by_side(one: Part, other: Part) -> _Link:
+def _side_by_side(one: RunPart, other: RunPart) -> _Link:
     if one.pids and other.pids:
         if (one.slurm_job, one.size) != (other.slurm_job, other.size) or one.ranks & other.ranks:
             return _Link.APART
@@ -153,7 +153,7 @@ def _side_by_side(one: Part, other: Part) -> _Link:
     return _Link.SAME_TIME if _keep_in_step(one, other) else _Link.APART
 
 
-def _keep_in_step(one: Part, other: Part) -> bool:
+def _keep_in_step(one: RunPart, other: RunPart) -> bool:
     """True too where their steps cannot be compared."""
     a, b = one.run.progress, other.run.progress
     if not (a and b and a.unit == b.unit):
@@ -177,7 +177,7 @@ def _keep_in_step(one: Part, other: Part) -> bool:
     return bool((faster <= IN_STEP * slower).any())
 
 
-def _one_after_another(first: Part, second: Part) -> _Link:
+def _one_after_another(first: RunPart, second: RunPart) -> _Link:
     a, b = first.counter, second.counter
     if not (a and b and a.unit == b.unit) or b.times[0] < a.times[-1] - SKEW_S:
         return _Link.NONE
@@ -195,7 +195,7 @@ def _one_after_another(first: Part, second: Part) -> _Link:
     return _Link.RESUMES if began_at <= a.steps[-1] + unseen + slack else _Link.NONE
 
 
-def _owners(part: Part, groups: Sequence[list[int]], parts: Sequence[Part]) -> list[list[int]]:
+def _owners(part: RunPart, groups: Sequence[list[int]], parts: Sequence[RunPart]) -> list[list[int]]:
     """Of a file with no job of its own: a host's log, or a job's errors."""
     start, end = part.span
     timely = [

@@ -13,7 +13,7 @@ import numpy as np
 
 from cloudpulse.endings.first_cause import ending_of
 from cloudpulse.importers.dated import shifted
-from cloudpulse.importers.grouping import Part
+from cloudpulse.importers.grouping import RunPart
 from cloudpulse.importers.merge import interval, merge_signals
 from cloudpulse.model.records import Records
 from cloudpulse.model.run import Progress, Run, Span, TimeDoubt
@@ -176,7 +176,7 @@ def _one_after_another(ranked: Sequence[Run], warnings: list[str]) -> list[Run]:
             kept.append(run)
     kept.sort(key=_span)
     for earlier, later in pairwise(kept):
-        if Part(earlier).is_same_process(Part(later)):
+        if RunPart(earlier).is_same_process(RunPart(later)):
             continue
         gap = max(_span(later)[0] - _span(earlier)[1], 0)
         slower, faster = sorted((_mean_rate(earlier), _mean_rate(later)))
@@ -203,7 +203,7 @@ def _chain(runs: Sequence[Run]) -> Progress | None:
         # It may have resumed from an earlier checkpoint, or count from the start again.
         shift = whole.steps[-1] + 1 - steps[0] if steps[0] <= whole.steps[-1] else 0.0
         steps = steps + shift
-        restart = () if Part(earlier).is_same_process(Part(run)) else (float(steps[0]),)
+        restart = () if RunPart(earlier).is_same_process(RunPart(run)) else (float(steps[0]),)
         whole = replace(
             whole,
             times=np.concatenate([whole.times, part.times[later]]),

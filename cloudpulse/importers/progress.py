@@ -8,7 +8,7 @@ import numpy as np
 
 from cloudpulse.model.run import Progress
 from cloudpulse.steps.finished import Training
-from cloudpulse.steps.sightings import Gap
+from cloudpulse.steps.sightings import RowGap
 
 
 def progress_of(training: Training) -> Progress:
@@ -19,5 +19,5 @@ def progress_of(training: Training) -> Progress:
     if not training.has_counter:
         return progress
     series = training.counter.series
-    restarts = np.array(series.steps)[np.array(series.gaps) >= Gap.NEW_RUN]
+    restarts = np.array(series.steps)[np.array(series.gaps) >= RowGap.NEW_RUN]
     return replace(progress, restarts=tuple(restarts.tolist()), steps_left=training.steps_left)

@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from cloudpulse.importers.grouping import SIDE_BY_SIDE, Part, is_named_after
+from cloudpulse.importers.grouping import SIDE_BY_SIDE, RunPart, is_named_after
 from cloudpulse.importers.join import join
 from cloudpulse.model import signals
 from cloudpulse.model.ranks import RankSplitter, split_column, split_values
@@ -114,7 +114,9 @@ def _has_samples(run: Run) -> bool:
 
 
 def _resumes(run: Run, group: Sequence[Run]) -> bool:
-    return Part(run).has_place_of(Part(group[0])) and not any(_side_by_side(run, other) for other in group)
+    return RunPart(run).has_place_of(RunPart(group[0])) and not any(
+        _side_by_side(run, other) for other in group
+    )
 
 
 def _place(run: Run, groups: Sequence[list[Run]]) -> None:

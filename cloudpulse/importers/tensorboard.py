@@ -23,7 +23,7 @@ from cloudpulse.recording.clock_steps import set_back_warnings, undo_clock_steps
 from cloudpulse.steps.counters import CounterSet
 from cloudpulse.steps.figures import best_of, figure_named
 from cloudpulse.steps.finished import training_in
-from cloudpulse.steps.mark import Mark, Role
+from cloudpulse.steps.mark import Mark, Purpose
 from cloudpulse.steps.tables.tags import Axes, kind_of, unit_of
 from cloudpulse.steps.tables.tensorboard import EventStream, Logged, is_event_file
 from cloudpulse.steps.words import names_evaluation
@@ -73,8 +73,8 @@ class _Logged:
             for tag in tags:
                 kind, self.tags[tag] = kind_of(tag), None
                 if tag == named and not is_evaluation:
-                    self.by_kind[kind._replace(role=Role.UNKNOWN)].extend((time, step))
-                elif is_evaluation or kind.role is Role.ASIDE:
+                    self.by_kind[kind._replace(role=Purpose.UNKNOWN)].extend((time, step))
+                elif is_evaluation or kind.role is Purpose.ASIDE:
                     self.pauses.append(time)
                     if not (named or is_evaluation):
                         self.by_kind[kind].extend((time, step))
@@ -145,9 +145,9 @@ def _run(name: str, logged: _Logged, hints: Hints, is_one_file: bool) -> Run:
             f"{name} has {subject} whose step rises (tags: {found}). "
             "Give the event file that the training's loss was logged to."
         )
-    of_training = [axis for axis in axes if axis.kind.role is not Role.ASIDE]
+    of_training = [axis for axis in axes if axis.kind.role is not Purpose.ASIDE]
     pauses = logged.pauses if of_training else []
-    axes = of_training or [axis._replace(kind=axis.kind._replace(role=Role.UNKNOWN)) for axis in axes]
+    axes = of_training or [axis._replace(kind=axis.kind._replace(role=Purpose.UNKNOWN)) for axis in axes]
     # The files have no common order but that of time.
     moments = np.unique(np.concatenate([pauses, *(axis.times for axis in axes)]))
     counters = CounterSet(has_runs=False)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cloudpulse.model.run import Progress
-from cloudpulse.steps.excuses import Pause, taking_over
+from cloudpulse.steps.excuses import Excuse, taking_over
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -117,7 +117,7 @@ def _excused(times: Floats, steps: Floats, paused: Flags, is_other: Flags) -> Fl
     plain, rows = ~(paused | is_other) & (gains > 0), np.flatnonzero(paused & ~is_other)
     if len(rows) and plain.any():
         work = gains * np.median(seconds[plain] / gains[plain])
-        pauses = map(Pause, rows.tolist(), np.cumsum(work)[rows].tolist(), (seconds - work)[rows].tolist())
+        pauses = map(Excuse, rows.tolist(), np.cumsum(work)[rows].tolist(), (seconds - work)[rows].tolist())
         paused[taking_over(list(pauses))] = False
     return paused
 

@@ -19,7 +19,7 @@ GAP = "  "
 
 
 @dataclass(frozen=True)
-class Row:
+class RankRow:
     members: tuple[RankSummary, ...]
 
     @property
@@ -61,7 +61,7 @@ def _stand(rank: RankSummary) -> str:
     return ", at ".join(filter(None, (rank.state, wording.short_place(rank.stands) if rank.stands else None)))
 
 
-def rows_of(ranks: Sequence[RankSummary], most: int) -> list[Row]:
+def rows_of(ranks: Sequence[RankSummary], most: int) -> list[RankRow]:
     """Only ranks that stand in different places can make it more than `most`."""
     for tolerance in ALIKE:
         groups: list[list[RankSummary]] = []
@@ -72,11 +72,11 @@ def rows_of(ranks: Sequence[RankSummary], most: int) -> list[Row]:
                 groups.append([rank])
         if len(groups) <= most:
             break
-    return [Row(tuple(each)) for each in sorted(groups, key=lambda each: (not each[0].blamed, len(each)))]
+    return [RankRow(tuple(each)) for each in sorted(groups, key=lambda each: (not each[0].blamed, len(each)))]
 
 
-def one_each(ranks: Sequence[RankSummary]) -> list[Row]:
-    return [Row((each,)) for each in ranks]
+def one_each(ranks: Sequence[RankSummary]) -> list[RankRow]:
+    return [RankRow((each,)) for each in ranks]
 
 
 def _are_alike(one: RankSummary, other: RankSummary, tolerance: float) -> bool:
@@ -135,7 +135,7 @@ def counted(ranks: Sequence[RankSummary]) -> str:
     """Such as "16 ranks on 2 hosts"."""
     if any(each.rank is None for each in ranks):
         return f"{len(ranks)} ranks or hosts"
-    hosts = Row(tuple(ranks)).hosts
+    hosts = RankRow(tuple(ranks)).hosts
     return count(len(ranks), "rank") + f" on {hosts}" * bool(hosts)
 
 

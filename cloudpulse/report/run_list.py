@@ -26,7 +26,7 @@ LEAST_VERDICT = 30
 MOST_NAMED = 5
 
 
-class Row(NamedTuple):
+class RunRow(NamedTuple):
     started: str
     job: str
     length: str
@@ -37,7 +37,7 @@ class Row(NamedTuple):
     file: str
 
 
-HEADER = Row(*(name.capitalize() for name in Row._fields))
+HEADER = RunRow(*(name.capitalize() for name in RunRow._fields))
 FIGURES = ("length", "rate", "lost")
 
 
@@ -78,11 +78,11 @@ def folder_of(runs: RunList) -> str:
     return max((each for each in folders if all(name.startswith(each) for name in names)), default="")
 
 
-def rows(runs: RunList, offset: int | None = None) -> list[Row]:
+def rows(runs: RunList, offset: int | None = None) -> list[RunRow]:
     """Times are local, or `offset` seconds ahead of UTC."""
     folder = folder_of(runs)
     jobs = [run.report.job for run in runs.runs]
-    return [Row(*map(printable, _row(run, folder, _who(run.report, jobs), offset))) for run in runs.runs]
+    return [RunRow(*map(printable, _row(run, folder, _who(run.report, jobs), offset))) for run in runs.runs]
 
 
 def _who(report: Report, jobs: Sequence[JobSummary]) -> str:
@@ -101,11 +101,11 @@ def _who(report: Report, jobs: Sequence[JobSummary]) -> str:
     return " ".join(str(word) for word in words if word)
 
 
-def _row(run: ListedRun, folder: str, who: str, offset: int | None) -> Row:
+def _row(run: ListedRun, folder: str, who: str, offset: int | None) -> RunRow:
     report, progress = run.report, run.report.progress
     start = time.localtime(run.start) if offset is None else time.gmtime((run.start or 0) + offset)
     pace = progress and (progress.overall_rate or progress.median_rate)
-    return Row(
+    return RunRow(
         "" if run.start is None else time.strftime("%Y-%m-%d %H:%M", start),
         who,
         duration(run.seconds) if run.seconds else "",
@@ -193,10 +193,12 @@ def _some(names: Sequence[str], folder: str) -> str:
 def list_lines(runs: RunList, screen: Screen) -> list[str]:
     """The totals come last: a long list leaves them and its newest runs on the screen."""
     table = rows(runs)
-    widths = {name: max(len(getattr(row, name)) for row in (HEADER, *table)) for name in Row._fields}
-    columns = [name for name in Row._fields if name != "verdict" and any(getattr(row, name) for row in table)]
+    widths = {name: max(len(getattr(row, name)) for row in (HEADER, *table)) for name in RunRow._fields}
+    columns = [
+        name for name in RunRow._fields if name != "verdict" and any(getattr(row, name) for row in table)
+    ]
 
-    def cells(row: Row) -> str:
+    def cells(row: RunRow) -> str:
         return "".join(
             f"{getattr(row, name):{'>' if name in FIGURES else '<'}{widths[name]}}{GAP}" for name in columns
         )

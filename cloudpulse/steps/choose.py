@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cloudpulse.steps.counter import Counter, speed_of
 from cloudpulse.steps.intervals import TimeSource
-from cloudpulse.steps.mark import AXIS, EPOCH, WHOLE_PASS, Measure, Role
+from cloudpulse.steps.mark import AXIS, EPOCH, WHOLE_PASS, Measure, Purpose
 
 # Training takes at least this share of the time that the longest counter covers.
 MIN_TIME_SHARE = 0.3
@@ -65,7 +65,7 @@ def training_among(candidates: Sequence[Contender], followed: Counter | None = N
         and _counts_same_work(each.counter, longest.counter)
     ]
     labelled = [
-        each for each in rivals if each.counter.first.role is Role.TRAINING and each.counter.passes > 1
+        each for each in rivals if each.counter.first.role is Purpose.TRAINING and each.counter.passes > 1
     ]
     rivals = labelled or rivals
     # An estimate of the time left is too rough to show that one counter is finer than another.
@@ -77,8 +77,8 @@ def training_among(candidates: Sequence[Contender], followed: Counter | None = N
 
 def _prepares(counter: Counter, later: Counter) -> bool:
     """A bar with no label that ran once, before what is plainly training, however long it took."""
-    is_plain = counter.first.is_bar and counter.first.role is Role.UNKNOWN and counter.passes == 1
-    is_named = later.first.role is Role.TRAINING or later.first.name == EPOCH
+    is_plain = counter.first.is_bar and counter.first.role is Purpose.UNKNOWN and counter.passes == 1
+    is_named = later.first.role is Purpose.TRAINING or later.first.name == EPOCH
     is_training = (
         is_named or later.passes > MAX_ASIDE_PASSES or (counter.is_at_end and not later.first.is_bar)
     )
@@ -94,7 +94,7 @@ def counts_items(counter: Counter, other: Counter) -> bool:
 
 def _interrupts(counter: Counter, other: Counter, followed: Counter | None) -> bool:
     """A bar with no label, now and then within one that counts several steps between: an evaluation."""
-    if not (counter.first.is_bar and counter.first.role is Role.UNKNOWN and other.first.is_bar):
+    if not (counter.first.is_bar and counter.first.role is Purpose.UNKNOWN and other.first.is_bar):
         return False
     if other.is_outer or other.is_aside or other.first_place >= counter.first_place:
         return False

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cloudpulse.steps.mark import EPOCH, PERCENT, UNCOUNTED, WHOLE_PASS, Mark, Measure, Role, Timing
+from cloudpulse.steps.mark import EPOCH, PERCENT, UNCOUNTED, WHOLE_PASS, Mark, Measure, Purpose, Timing
 from cloudpulse.steps.printed import Printed
-from cloudpulse.steps.sightings import Gap, Sightings
+from cloudpulse.steps.sightings import RowGap, Sightings
 
 # Bars are drawn, and ranks print, up to this many strides behind the true count.
 LAG_STRIDES = 2
@@ -41,7 +41,7 @@ class Counter:
         # How long its bar was drawn on after the last row.
         self.idle_seconds = 0
         # What has happened since its last row.
-        self.gap = Gap.NONE
+        self.gap = RowGap.NONE
         self._counts_redone = counts_redone
         self._earlier_steps = 0.0
         self._row_steps = -1.0
@@ -61,7 +61,7 @@ class Counter:
 
     @property
     def is_aside(self) -> bool:
-        return self.first.role is Role.ASIDE
+        return self.first.role is Purpose.ASIDE
 
     @property
     def is_outer(self) -> bool:
@@ -98,7 +98,7 @@ class Counter:
         elif passes > 1 and self._is_from_previous_pass(mark):
             return False
         elif mark.epoch != last.epoch:
-            self.gap |= Gap.OTHER_WORK
+            self.gap |= RowGap.OTHER_WORK
             self.spans_epochs |= (
                 self.rows > 1 and None not in (mark.epoch, last.epoch) and self.goes_on_within(mark)
             )
@@ -120,7 +120,7 @@ class Counter:
                 self.idle_seconds += (mark.elapsed or 0) - (last.elapsed or 0)
             return False
         self.series.add(mark, self.steps, place, self.gap, after_leap)
-        self.rows, self.last_place, self._row_steps, self.gap = self.rows + 1, place, self.steps, Gap.NONE
+        self.rows, self.last_place, self._row_steps, self.gap = self.rows + 1, place, self.steps, RowGap.NONE
         self.idle_seconds = 0
         return True
 
@@ -164,15 +164,15 @@ class Counter:
         last = self.mark
         self._previous_end, self._previous_steps = last.value, self.steps
         done = max(last.total or 0, last.value) if self.is_at_end else last.value
-        self.gap |= Gap.NEW_PASS
+        self.gap |= RowGap.NEW_PASS
         if may_resume and mark.value > max(last.value / 2, self.stride):
             # Resumed from a checkpoint: the steps up to it were counted already.
             done = done - (mark.value - self.stride) if self._counts_redone else 0.0
-            self.gap |= Gap.NEW_RUN
+            self.gap |= RowGap.NEW_RUN
         elif _is_new_run(last, mark, may_be_epoch):
-            self.gap |= Gap.NEW_RUN
+            self.gap |= RowGap.NEW_RUN
             self.run_ends.append(self._row_steps)
-        self.has_gone_round |= not self.gap & Gap.NEW_RUN
+        self.has_gone_round |= not self.gap & RowGap.NEW_RUN
         self.pass_place, self.spans_epochs = self.seen_place, False
         self._earlier_steps += done
         self.mark = last._replace(value=0.0)
@@ -195,7 +195,7 @@ class Counter:
         self._row_steps = self.steps if self._counts_redone else self._previous_steps
         self._earlier_steps = self._row_steps - self._previous_end
         self.mark = self.mark._replace(value=self._previous_end)
-        self.passes, self.is_shared, self.gap = 1, True, Gap.NEW_PASS
+        self.passes, self.is_shared, self.gap = 1, True, RowGap.NEW_PASS
 
 
 class _Rounded:

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from cloudpulse.steps.counter import LAG_STRIDES, Counter, speed_of
-from cloudpulse.steps.mark import EPOCH, UNCOUNTED, Mark, Measure, Role, Timing
-from cloudpulse.steps.sightings import Gap
+from cloudpulse.steps.mark import EPOCH, UNCOUNTED, Mark, Measure, Purpose, Timing
+from cloudpulse.steps.sightings import RowGap
 from cloudpulse.steps.words import announces_pause
 
 # A job has a few counters. One that draws a bar for each file must not fill the memory.
@@ -61,7 +61,7 @@ class CounterSet:
         """The counter that the line gave a row, if any."""
         self.place += 1
         counter = self._see(mark, after_leap) if mark else None
-        if mark and mark.role is Role.ASIDE:
+        if mark and mark.role is Purpose.ASIDE:
             self.other_work += 1
         elif mark and mark.is_bar:
             # An evaluation's bar may have no label, but it advances while the training does not.
@@ -125,15 +125,15 @@ class CounterSet:
             return None
         mark = self._with_epoch(mark)
         counter = self._counter_of(mark)
-        if mark.role is Role.ASIDE:
+        if mark.role is Purpose.ASIDE:
             self._latest = None
         elif mark.name == EPOCH:
             self._latest_epochs = counter
         elif mark.name != UNCOUNTED:
             self._latest = counter
         if self.other_work > self._other_work_at.get(counter, 0):
-            counter.gap |= Gap.OTHER_WORK
-            counter.gap |= Gap.PROVEN if self._proven_place > counter.last_place else Gap.NONE
+            counter.gap |= RowGap.OTHER_WORK
+            counter.gap |= RowGap.PROVEN if self._proven_place > counter.last_place else RowGap.NONE
         since = counter.last_place
         counter.has_epochs = self._latest_epochs is not None
         may_be_epoch = counter.has_epochs or self.place - since < MIN_START_UP_LINES
@@ -166,9 +166,13 @@ class CounterSet:
         """Whether the line can stand for steps by itself, as one with a speed or an epoch's time can."""
         if mark.stamp is not None:
             self._stamp = self.place, mark.stamp
-        if mark.figures and mark.role is not Role.ASIDE and (counter := self._latest or self._latest_epochs):
+        if (
+            mark.figures
+            and mark.role is not Purpose.ASIDE
+            and (counter := self._latest or self._latest_epochs)
+        ):
             counter.printed.see(counter.steps, counter.mark.value, mark.figures)
-        if mark.role is Role.ASIDE or not mark.timings:
+        if mark.role is Purpose.ASIDE or not mark.timings:
             return False
         # A time on a line of its own belongs to the count before it. An epoch's line may time a step too.
         of_steps = [t for t in mark.timings if mark.label != EPOCH or t[0].measure is Measure.STEP]
@@ -215,7 +219,7 @@ def are_like_totals(one: float | None, other: float | None, least: float = SIMIL
 
 def _has_like_total(counter: Counter, mark: Mark) -> bool:
     total = counter.first.total
-    least = SIMILAR_TOTAL if mark.epoch is not None or mark.role is Role.TRAINING else SAME_TOTAL
+    least = SIMILAR_TOTAL if mark.epoch is not None or mark.role is Purpose.TRAINING else SAME_TOTAL
     return total == mark.total or mark.name == EPOCH or are_like_totals(total, mark.total, least)
 
 

@@ -14,7 +14,7 @@ FEW_PAUSES = 3
 LONGER, RARE_PAUSE_SECONDS = 4, 600
 
 
-class Pause(NamedTuple):
+class Excuse(NamedTuple):
     """It came before the reading at `row`, after `worked` seconds of steps in all, and lost `seconds`."""
 
     row: int
@@ -29,7 +29,7 @@ def longest_plausible(pauses: Iterable[float]) -> float:
     return max(floor, LONGER * longest[-1] if len(longest) > 1 else 0)
 
 
-def taking_over(pauses: Sequence[Pause]) -> list[int]:
+def taking_over(pauses: Sequence[Excuse]) -> list[int]:
     """The rows of pauses that come to outlast the steps between them, in a job that began otherwise."""
     rows: list[int] = []
     paused = dict(zip(pauses, accumulate(pause.seconds for pause in pauses), strict=True))
@@ -40,5 +40,5 @@ def taking_over(pauses: Sequence[Pause]) -> list[int]:
     return rows
 
 
-def _is_crowded(one: Pause, following: Pause) -> bool:
+def _is_crowded(one: Excuse, following: Excuse) -> bool:
     return min(one.seconds, following.seconds) > following.worked - one.worked

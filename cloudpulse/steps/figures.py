@@ -8,14 +8,14 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from cloudpulse.steps.labels import Sense, meaning_of
-from cloudpulse.steps.mark import Figure
+from cloudpulse.steps.mark import FigureKind
 from cloudpulse.steps.units import UNITS, Dimension, Unit, words_of
 
 Key = TypeVar("Key")
 
 
 class Named(NamedTuple):
-    figure: Figure
+    figure: FigureKind
     # From the printed value to seconds, a share of one, or single items.
     factor: float = 1.0
     # Of two names for one figure, the lower is the better.
@@ -58,7 +58,7 @@ def figure_named(label: str, unit: Unit | None = None, among_times: bool = False
     # A Weights & Biases export puts the run's name first.
     name, meaning = "_".join(words_of(label.rpartition(" - ")[2])), meaning_of(label)
     if _TOKENS_A_STEP.search(name):
-        return Named(Figure.TOKENS_A_STEP) if meaning.role is not Sense.UNRELATED else None
+        return Named(FigureKind.TOKENS_A_STEP) if meaning.role is not Sense.UNRELATED else None
     if meaning.role in (Sense.UNRELATED, Sense.METRIC, Sense.REMAINING):
         return None
     is_mean = bool(re.search(_MEAN, name))
@@ -67,16 +67,16 @@ def figure_named(label: str, unit: Unit | None = None, among_times: bool = False
         return _data(found[0].strip("_"), unit, among_times, is_mean) if is_own else None
     if (found := _ITEM_RATE.search(name)) and "data" not in name and "load" not in name:
         item = found["item"] or found["short"]
-        figure = Figure.TOKEN_RATE if item.lstrip("k")[0] in "tw" else Figure.SAMPLE_RATE
+        figure = FigureKind.TOKEN_RATE if item.lstrip("k")[0] in "tw" else FigureKind.SAMPLE_RATE
         factor = (1000 if item[0] == "k" else 1) / UNITS[found["time"] or "s"].size
         return Named(figure, factor, 2 * is_mean + bool(found["each"]))
     if meaning.role is Sense.STEP_TIME and not is_mean:
         unit = unit or meaning.unit
-        return Named(Figure.STEP_TIME, unit.size if unit else 1.0)
+        return Named(FigureKind.STEP_TIME, unit.size if unit else 1.0)
     if unit is None and (found := _BATCH.search(name)):
-        return Named(Figure.SAMPLES_A_STEP, rank=not found["whole"])
+        return Named(FigureKind.SAMPLES_A_STEP, rank=not found["whole"])
     if unit is None and (found := _COUNT.search(name)) and found["item"][0] != "k" and "_vs_" not in name:
-        figure = Figure.TOKENS if found["item"][0] in "tw" else Figure.SAMPLES
+        figure = FigureKind.TOKENS if found["item"][0] in "tw" else FigureKind.SAMPLES
         return Named(figure, rank=not (found["before"] or found["after"]))
     return None
 
@@ -90,20 +90,20 @@ def _data(name: str, unit: Unit | None, among_times: bool, is_mean: bool) -> Nam
     rank = 2 * ("wait" not in name) + ("data" not in name) + 4 * is_mean
     if re.search(_SHARE, name) or (unit and unit.measure is Dimension.SHARE):
         # "data 35%" may be how much of it has been seen.
-        return Named(Figure.DATA_SHARE, 0.01 if unit else 1.0, rank) if says_wait or says_time else None
+        return Named(FigureKind.DATA_SHARE, 0.01 if unit else 1.0, rank) if says_wait or says_time else None
     if unit:
         is_time = unit.measure in (Dimension.TIME, Dimension.STEP_TIME)
-        return Named(Figure.DATA_TIME, unit.size, rank) if is_time else None
+        return Named(FigureKind.DATA_TIME, unit.size, rank) if is_time else None
     if name == "batch_generator":  # Megatron's timers are in ms, which only their heading says.
-        return Named(Figure.DATA_TIME, 1e-3, rank)
+        return Named(FigureKind.DATA_TIME, 1e-3, rank)
     is_time = says_time or says_wait or (among_times and "data" in words)
-    return Named(Figure.DATA_TIME, rank=rank) if is_time else None
+    return Named(FigureKind.DATA_TIME, rank=rank) if is_time else None
 
 
 def best_of(named: Iterable[tuple[Key, Named | None]]) -> dict[Key, Named]:
     """One for each figure. A step's time matters only beside another."""
-    best: dict[Figure, tuple[Key, Named]] = {}
+    best: dict[FigureKind, tuple[Key, Named]] = {}
     for key, each in named:
         if each and (each.figure not in best or each.rank < best[each.figure][1].rank):
             best[each.figure] = key, each
-    return {} if best.keys() == {Figure.STEP_TIME} else dict(best.values())
+    return {} if best.keys() == {FigureKind.STEP_TIME} else dict(best.values())

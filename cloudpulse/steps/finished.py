@@ -20,7 +20,7 @@ from cloudpulse.steps.left import is_finished, steps_left
 from cloudpulse.steps.mark import EPOCH, PERCENT, VALIDATED, WHOLE_PASS, Measure
 from cloudpulse.steps.parts import doubt
 from cloudpulse.steps.printed import rates_alone
-from cloudpulse.steps.sightings import Gap, Sightings
+from cloudpulse.steps.sightings import RowGap, Sightings
 from cloudpulse.steps.timing import (
     at_speed_of,
     is_same_speed,
@@ -156,7 +156,7 @@ def _left_out(chosen: Contender, candidates: list[Contender]) -> Iterator[str]:
 
 
 def _collapses(series: Sightings) -> bool:
-    starts = [0, *(row for row, gap in enumerate(series.gaps) if row and gap >= Gap.NEW_PASS), len(series)]
+    starts = [0, *(row for row, gap in enumerate(series.gaps) if row and gap >= RowGap.NEW_PASS), len(series)]
     strides = [typical(series.strides[a + 1 : b]) for a, b in pairwise(starts) if b - a > 1]
     return any(max(pair) > OTHER_STRIDE * min(pair) for pair in pairwise(strides))
 

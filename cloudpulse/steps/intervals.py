@@ -17,7 +17,7 @@ from cloudpulse.steps.dates import Turns
 from cloudpulse.steps.labels import is_wait
 from cloudpulse.steps.mark import EPOCH, Measure, Timing
 from cloudpulse.steps.parts import is_left_out, is_longer_step
-from cloudpulse.steps.sightings import Gap, Sightings
+from cloudpulse.steps.sightings import RowGap, Sightings
 
 # A timing that fewer of the rows have is about something else.
 MIN_SHARE = 0.6
@@ -278,7 +278,7 @@ def _is_meters_average(series: Sightings, timing: Timing) -> bool:
     if any(rise < 0 for rise in _rises(series, sums)):
         return False
     # Of one pass, it cannot reach back over earlier ones if it opens with its first step's own time.
-    opens_with_count = averages[0] == steps[0] and not any(gap >= Gap.NEW_PASS for gap in series.gaps[1:])
+    opens_with_count = averages[0] == steps[0] and not any(gap >= RowGap.NEW_PASS for gap in series.gaps[1:])
     return opens_with_count or typical(averages) > UNSEEN_WAITS * typical(steps)
 
 
@@ -294,7 +294,7 @@ def _from_each(series: Sightings, each: Sequence[float], evidence: TimeSource, l
 def _rises(series: Sightings, values: Sequence[float]) -> list[float]:
     """From each row to the next of the same pass."""
     pairs = zip(pairwise(values), series.gaps[1:], strict=True)
-    return [math.nan, *(math.nan if gap >= Gap.NEW_PASS else b - a for (a, b), gap in pairs)]
+    return [math.nan, *(math.nan if gap >= RowGap.NEW_PASS else b - a for (a, b), gap in pairs)]
 
 
 def _is_sum(series: Sightings, values: Sequence[float], label: str) -> bool:
@@ -366,12 +366,12 @@ def _from_sum(
     series: Sightings, values: Sequence[float], digit: float, restarts: bool
 ) -> Iterator[Intervals]:
     seconds = [math.nan]
-    starts = [index for index, gap in enumerate(series.gaps) if gap >= Gap.NEW_PASS]
+    starts = [index for index, gap in enumerate(series.gaps) if gap >= RowGap.NEW_PASS]
     if restarts and len(starts) >= len(series) - 1:
         values = _levelled(values, digit)
     restarts |= sum(b < a for a, b in pairwise(values)) > len(starts) / 2
     for (earlier, later), gap in zip(pairwise(values), series.gaps[1:], strict=True):
-        if gap >= Gap.NEW_PASS and restarts:
+        if gap >= RowGap.NEW_PASS and restarts:
             seconds.append(later)
         else:
             seconds.append(later - earlier if later >= earlier else math.nan)
@@ -393,7 +393,7 @@ def _last_of_each_pass(series: Sightings, rates: Sequence[float]) -> list[float]
     for rate, gap in zip(reversed(rates), reversed(series.gaps), strict=True):
         last = 1 / rate if math.isnan(last) and rate else last
         each.append(last)
-        last = math.nan if gap >= Gap.NEW_PASS else last
+        last = math.nan if gap >= RowGap.NEW_PASS else last
     return each[::-1]
 
 
@@ -410,7 +410,7 @@ def _is_of_one_step(series: Sightings, values: Sequence[float]) -> bool | None:
             return 1 / rate > between
     # A line that follows fewer steps than usual shows whether the duration depends on them.
     rows = zip(values, series.strides, series.gaps, strict=True)
-    short = [value for value, own, gap in rows if 0 < own < stride / 3 and gap < Gap.NEW_PASS]
+    short = [value for value, own, gap in rows if 0 < own < stride / 3 and gap < RowGap.NEW_PASS]
     return typical(short) > usual / 2 if len(short) > 1 else None
 
 

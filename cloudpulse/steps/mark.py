@@ -11,7 +11,7 @@ from typing import NamedTuple
 from cloudpulse.steps.words import work_named
 
 
-class Role(IntEnum):
+class Purpose(IntEnum):
     """What a counter's label says that it counts. A higher one is likelier to be the training."""
 
     ASIDE = 0  # An evaluation, a download or other work between the steps.
@@ -45,7 +45,7 @@ class Timing(NamedTuple):
 Timed = tuple[Timing, float, float]
 
 
-class Figure(IntEnum):
+class FigureKind(IntEnum):
     """What else a line may say of the steps' work."""
 
     # Seconds a step, and their average since this pass began.
@@ -63,7 +63,7 @@ class Figure(IntEnum):
 
 
 # A figure, its value, and the size of the last digit that was printed.
-Shown = tuple[Figure, float, float]
+Shown = tuple[FigureKind, float, float]
 
 
 class Mark(NamedTuple):
@@ -72,7 +72,7 @@ class Mark(NamedTuple):
     name: str
     value: float
     total: float | None = None
-    role: Role = Role.UNKNOWN
+    role: Purpose = Purpose.UNKNOWN
     # Whole seconds since this pass of the counter began.
     elapsed: int | None = None
     unit: str | None = None
@@ -115,13 +115,13 @@ _DIGITS = re.compile(r"\d+")
 
 
 @lru_cache(maxsize=64)
-def role_of(label: str) -> Role:
+def role_of(label: str) -> Purpose:
     return _role_of_words(_DIGITS.sub("1", label))
 
 
 @lru_cache(maxsize=64)
-def _role_of_words(label: str) -> Role:
+def _role_of_words(label: str) -> Purpose:
     words = _METRIC.sub("", label.lower())
     if work_named(words):
-        return Role.ASIDE
-    return Role.TRAINING if _TRAINING.search(words) else Role.UNKNOWN
+        return Purpose.ASIDE
+    return Purpose.TRAINING if _TRAINING.search(words) else Purpose.UNKNOWN

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cloudpulse.model.run import Reading
 from cloudpulse.model.signals import DATA_WAIT, SAMPLE_RATE, STEP_SIZE, TOKEN_RATE
-from cloudpulse.steps.mark import Figure, Shown
+from cloudpulse.steps.mark import FigureKind, Shown
 
 # With n workers only every nth step waits, so a signal's value covers this many steps, or else this long.
 POOLED_STEPS, POOLED_SECONDS = 16, 4.0
@@ -25,8 +25,8 @@ TOO_LONG = 1.3
 _GOLDEN = (math.sqrt(5) - 1) / 2
 # Each signal's rate, running count and size. Tokens come last, and so give the size.
 _ITEMS = (
-    (SAMPLE_RATE, Figure.SAMPLE_RATE, Figure.SAMPLES, Figure.SAMPLES_A_STEP),
-    (TOKEN_RATE, Figure.TOKEN_RATE, Figure.TOKENS, Figure.TOKENS_A_STEP),
+    (SAMPLE_RATE, FigureKind.SAMPLE_RATE, FigureKind.SAMPLES, FigureKind.SAMPLES_A_STEP),
+    (TOKEN_RATE, FigureKind.TOKEN_RATE, FigureKind.TOKENS, FigureKind.TOKENS_A_STEP),
 )
 
 
@@ -71,10 +71,10 @@ class Printed:
         self._reading: Reading | None = None
         self._clock = self._pace = 0.0
         self._pool_began = 0.0, 0.0
-        self._last: dict[Figure, _Seen] = {}
-        self._sums: dict[Figure, _Sum] = defaultdict(_Sum)
+        self._last: dict[FigureKind, _Seen] = {}
+        self._sums: dict[FigureKind, _Sum] = defaultdict(_Sum)
         # Those that have shown that they are no running average or running count.
-        self._not_running: set[Figure] = set()
+        self._not_running: set[FigureKind] = set()
         # Over the whole run.
         self._waits, self._step_times = _Sum(), _Sum()
         # For each throughput, its last new value and the size of a step then.
@@ -106,8 +106,8 @@ class Printed:
             self._pace = (reading.time - before.time) / gain
         elif reading.after_break:
             # The job may have resumed, with other counts.
-            self._last.pop(Figure.TOKENS, None)
-            self._last.pop(Figure.SAMPLES, None)
+            self._last.pop(FigureKind.TOKENS, None)
+            self._last.pop(FigureKind.SAMPLES, None)
         self._clock += self._pace * gain
         while self._waiting and self._waiting[0][0] <= reading.step:
             steps, count, figures = self._waiting.popleft()
@@ -129,35 +129,35 @@ class Printed:
 
     def _is_all_wait(self) -> bool:
         """Of steps that were picked from many, the first few may all be ones that waited."""
-        wait = self._sums.get(Figure.DATA_TIME) if not self._prints_other_steps() else None
+        wait = self._sums.get(FigureKind.DATA_TIME) if not self._prints_other_steps() else None
         return bool(wait and wait.total > wait.seconds and wait.lines < POOLED_STEPS / 2)
 
-    def _add(self, figure: Figure, now: _Seen, digit: float) -> None:
+    def _add(self, figure: FigureKind, now: _Seen, digit: float) -> None:
         last = self._last.get(figure)
         if not 0 <= now.value < math.inf or (last and now.steps <= last.steps):
             return
         if last is None or now.clock <= last.clock:
             self._last[figure] = now
             # A lone time may be of anything, but a trainer may well give its throughput only at the end.
-            if figure in (Figure.TOKEN_RATE, Figure.SAMPLE_RATE) and now.value:
+            if figure in (FigureKind.TOKEN_RATE, FigureKind.SAMPLE_RATE) and now.value:
                 self._sums[figure].add(now.value, 0.0, 1e-9)
             return
         steps, seconds = now.steps - last.steps, now.clock - last.clock
         value: float | None = now.value
-        if figure is Figure.DATA_AVERAGE:
+        if figure is FigureKind.DATA_AVERAGE:
             if now.done > last.done and digit * now.done * CLEAR_OF_ROUNDING / 2 > seconds:
                 return
             # The wait for a pass's first batch lies in the break before it.
             value = None if now.done < last.done else self._since(last, now, seconds)
-        elif figure in (Figure.TOKENS, Figure.SAMPLES):
+        elif figure in (FigureKind.TOKENS, FigureKind.SAMPLES):
             if 0 <= now.value - last.value < CLEAR_OF_ROUNDING * digit:
                 return
             value = self._rise(figure, last, now)
-        elif figure is Figure.DATA_TIME and Figure.STEP_TIME not in self._last and self._counts_steps:
+        elif figure is FigureKind.DATA_TIME and FigureKind.STEP_TIME not in self._last and self._counts_steps:
             # Waits that are on the whole too long for one step are those of all since the line before.
             self._waits.add(now.value, steps, seconds)
             value = now.value / steps if self._waits.total > TOO_LONG * self._waits.seconds else now.value
-        elif figure is Figure.STEP_TIME:
+        elif figure is FigureKind.STEP_TIME:
             self._step_times.add(now.value, steps, seconds)
         self._last[figure] = now
         if value is not None:
@@ -165,16 +165,16 @@ class Printed:
 
     def _since(self, last: _Seen, now: _Seen, seconds: float) -> float:
         """The wait of the steps between two values of their average."""
-        if now.done == last.done or Figure.DATA_AVERAGE in self._not_running:
+        if now.done == last.done or FigureKind.DATA_AVERAGE in self._not_running:
             return now.value
         waited = now.value * (now.done + 1) - last.value * (last.done + 1)
         if not -seconds / 4 < waited < TOO_LONG * seconds:
             # It is not over the steps that the counter shows.
-            self._not_running.add(Figure.DATA_AVERAGE)
+            self._not_running.add(FigureKind.DATA_AVERAGE)
             return now.value
         return max(waited, 0.0) / (now.done - last.done)
 
-    def _rise(self, figure: Figure, last: _Seen, now: _Seen) -> float | None:
+    def _rise(self, figure: FigureKind, last: _Seen, now: _Seen) -> float | None:
         """The items a step, if this is a running count. One step's own count rises by far less than it is."""
         each = (now.value - last.value) / (now.steps - last.steps)
         if each < 0 and now.done > last.done:
@@ -184,15 +184,15 @@ class Printed:
 
     def _signals(self) -> Iterator[tuple[str, float]]:
         sums = {figure: each for figure, each in self._sums.items() if each.steps}
-        step = sums[Figure.STEP_TIME].a_step if Figure.STEP_TIME in sums else 0.0
-        if share := sums.get(Figure.DATA_SHARE):
+        step = sums[FigureKind.STEP_TIME].a_step if FigureKind.STEP_TIME in sums else 0.0
+        if share := sums.get(FigureKind.DATA_SHARE):
             if share.over_time <= share.seconds:
                 yield DATA_WAIT, 100 * share.over_time / share.seconds
-        elif Figure.DATA_AVERAGE in self._last and self._counts_steps:
+        elif FigureKind.DATA_AVERAGE in self._last and self._counts_steps:
             # The steps that are printed may be just those that wait, or just those that do not.
-            if wait := sums.get(Figure.DATA_AVERAGE):
+            if wait := sums.get(FigureKind.DATA_AVERAGE):
                 yield DATA_WAIT, 100 * min(wait.a_step / wait.pace, 1.0)
-        elif wait := sums.get(Figure.DATA_TIME):
+        elif wait := sums.get(FigureKind.DATA_TIME):
             whole = step if step and self._prints_other_steps() else wait.pace
             if wait.a_step < TOO_LONG * whole:
                 yield DATA_WAIT, 100 * min(wait.a_step / whole, 1.0)

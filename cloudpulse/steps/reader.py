@@ -16,7 +16,7 @@ from cloudpulse.steps.counters import MAX_LIVE_ROWS, CounterSet, are_like_totals
 from cloudpulse.steps.intervals import TimeSource
 from cloudpulse.steps.left import steps_left
 from cloudpulse.steps.mark import AXIS, UNCOUNTED, Format, Mark, Measure
-from cloudpulse.steps.sightings import Gap
+from cloudpulse.steps.sightings import RowGap
 from cloudpulse.steps.text.lines import LineSplitter, plain_lines
 from cloudpulse.steps.text.marks import BARS, MarkReader
 from cloudpulse.steps.text.skim import Skimmer
@@ -136,7 +136,7 @@ class StepReader:
     def interrupt(self) -> None:
         """The time up to the next count says nothing about speed."""
         for counter in self._arrivals:
-            counter.gap |= Gap.NEW_PASS
+            counter.gap |= RowGap.NEW_PASS
 
     def readings(self, arrived: float, stamp_shift: float | None = None) -> list[Reading]:
         """The readings in all that was absorbed since the last call.
@@ -163,7 +163,7 @@ class StepReader:
             # Other text may have been added to an old log long after its last count.
             is_first = self._polled_time is None and stamp_shift is None
             if is_first and counter.rows > 1 and counter.seen_place < self._counters.place:
-                counter.gap |= Gap.NEW_PASS
+                counter.gap |= RowGap.NEW_PASS
         if any(counter is not self.training for counter in advanced):
             self._choose()
         since = self.training.last_place if self.training else 0
@@ -212,7 +212,7 @@ class StepReader:
                 kept.append(self._last)
                 lost_break = False
         if lost_break and self.training:
-            self.training.gap |= Gap.NEW_PASS
+            self.training.gap |= RowGap.NEW_PASS
         return kept
 
 
@@ -260,7 +260,7 @@ class _Arrivals:
             # A printed rate is taken to have held since the one before.
             readings = [Reading(now, last.step + self._printed_rate() * (now - last.time) if last else 0.0)]
         else:
-            gap = Gap.NEW_PASS if is_followed or self._was_followed else max(gaps, default=0)
+            gap = RowGap.NEW_PASS if is_followed or self._was_followed else max(gaps, default=0)
             readings = [Reading(now, counter.steps, self._is_break(gap, now))]
             if last and polled is not None:
                 began = polled if readings[0].after_break else last.time
@@ -313,7 +313,7 @@ class _Arrivals:
         if self.last is None:
             return True
         each = (now - self.last.time) / max(self._counter.steps - self.last.step, 1e-9)
-        if gap >= Gap.NEW_PASS or (gap and each > NOTICEABLE_PAUSE * self._usual_step):
+        if gap >= RowGap.NEW_PASS or (gap and each > NOTICEABLE_PAUSE * self._usual_step):
             self._breaks_left -= 1
             if self._breaks_left >= 0:
                 return True

@@ -15,7 +15,7 @@ from cloudpulse.steps.mark import EPOCH, Mark, Measure, Timed, Timing
 MAX_TIMINGS = 10
 
 
-class Gap(IntFlag):
+class RowGap(IntFlag):
     """What lies between a row and the one before."""
 
     NONE = 0
@@ -53,7 +53,7 @@ class Sightings:
     def __len__(self) -> int:
         return len(self.steps)
 
-    def add(self, mark: Mark, steps: float, place: int, gap: Gap, after_leap: bool = False) -> None:
+    def add(self, mark: Mark, steps: float, place: int, gap: RowGap, after_leap: bool = False) -> None:
         """After a leap over like lines, the line before is unseen, and the stride is taken to be as it was."""
         stride = math.nan if not self.steps else self.strides[-1] if after_leap else steps - self.steps[-1]
         # The newest row is always kept, until the next takes its place.
@@ -86,7 +86,7 @@ class Sightings:
         self.counts.extend(added)
         self.places.extend(places[rows])
         self.stamps.extend(stamps[rows] if stamps else repeat(math.nan, len(added)))
-        self.gaps.extend(repeat(Gap.NONE, len(added)))
+        self.gaps.extend(repeat(RowGap.NONE, len(added)))
         for timing in self._columns.keys() & timings.keys():
             self._columns[timing].extend(timings[timing][0][rows])
         while len(self) > self._most_rows:

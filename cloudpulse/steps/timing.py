@@ -17,10 +17,10 @@ from itertools import accumulate, groupby, islice, pairwise
 from cloudpulse.model.run import Reading
 from cloudpulse.steps.counter import Counter
 from cloudpulse.steps.counters import are_like_totals
-from cloudpulse.steps.excuses import Pause, longest_plausible, taking_over
+from cloudpulse.steps.excuses import Excuse, longest_plausible, taking_over
 from cloudpulse.steps.intervals import Intervals, TimeSource, intervals_of, outlasts_file, typical
 from cloudpulse.steps.mark import AXIS
-from cloudpulse.steps.sightings import Gap, Sightings
+from cloudpulse.steps.sightings import RowGap, Sightings
 
 # A span this many times the doubt at its ends has a rate that is right within a tenth.
 SPAN_PER_DOUBT = 5
@@ -81,7 +81,7 @@ def run_ends_of(counter: Counter, readings: list[Reading]) -> list[float]:
     has_epochs = counter.has_epochs or first.epoch is not None
     if counter.run_ends or has_epochs or first.is_bar or first.total or first.name == AXIS:
         return counter.run_ends
-    ends = [step for step, gap in zip(series.steps, series.gaps[1:], strict=False) if gap >= Gap.NEW_PASS]
+    ends = [step for step, gap in zip(series.steps, series.gaps[1:], strict=False) if gap >= RowGap.NEW_PASS]
     lengths = [b - a for a, b in pairwise([0.0, *ends])]
     if not ends or (len(ends) > 1 and are_like_totals(min(lengths), max(lengths))):
         return []
@@ -115,7 +115,7 @@ def _with_first_pass(readings: list[Reading], series: Sightings, seconds: float)
 def _steps_seen(series: Sightings) -> float:
     """Steps within passes. An epoch may be far longer than the part of it that was printed."""
     pairs = zip(pairwise(series.steps), series.gaps[1:], strict=True)
-    return sum(b - a for (a, b), gap in pairs if gap < Gap.NEW_PASS)
+    return sum(b - a for (a, b), gap in pairs if gap < RowGap.NEW_PASS)
 
 
 def _is_buffered(intervals: Intervals) -> bool:
@@ -169,15 +169,15 @@ def _usual_step(intervals: Intervals, gains: list[float]) -> float:
 def _breaks(series: Sightings, intervals: Intervals, expected: list[float], keep_breaks: bool) -> list[bool]:
     gaps = series.gaps
     limit = MAX_BREAK_SHARE * (len(series) - 1) if keep_breaks else 0
-    passes_break = sum(gap >= Gap.NEW_PASS for gap in gaps[1:]) <= limit
+    passes_break = sum(gap >= RowGap.NEW_PASS for gap in gaps[1:]) <= limit
     work_breaks = sum(gap > 0 for gap in gaps[1:]) <= limit
     return [
         math.isnan(seconds)
-        or gap >= Gap.NEW_RUN
-        or (passes_break and gap >= Gap.NEW_PASS)
+        or gap >= RowGap.NEW_RUN
+        or (passes_break and gap >= RowGap.NEW_PASS)
         or (work_breaks and gap > 0 and seconds > NOTICEABLE_PAUSE * usual + intervals.tick / 2)
         # Lightning 1 counts validation batches on the training's bar.
-        or (work_breaks and 0 < gap < Gap.NEW_PASS and 0 < before < Gap.NEW_PASS)
+        or (work_breaks and 0 < gap < RowGap.NEW_PASS and 0 < before < RowGap.NEW_PASS)
         for seconds, usual, gap, before in zip(intervals.seconds, expected, gaps, [0, *gaps], strict=False)
     ]
 
@@ -190,14 +190,14 @@ def _unexcused(
         return []
     step = _usual_step(intervals, [0 if gap else gain for gap, gain in zip(gaps, gains, strict=True)])
     pauses = [
-        Pause(row, step * done, lost)
+        Excuse(row, step * done, lost)
         for row, done in enumerate(accumulate(gains))
         if breaks[row]
-        and gaps[row] < Gap.NEW_PASS
+        and gaps[row] < RowGap.NEW_PASS
         and (lost := intervals.seconds[row] - step * gains[row]) > 0
     ]
     longest = longest_plausible(pause.seconds for pause in pauses)
-    hangs = [row for row, _, lost in pauses if lost > longest and not gaps[row] & Gap.PROVEN]
+    hangs = [row for row, _, lost in pauses if lost > longest and not gaps[row] & RowGap.PROVEN]
     return hangs + taking_over(pauses)
 
 

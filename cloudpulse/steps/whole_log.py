@@ -10,7 +10,7 @@ from cloudpulse.steps.counters import CounterSet
 from cloudpulse.steps.finished import Training
 from cloudpulse.steps.intervals import typical
 from cloudpulse.steps.mark import Mark, Measure
-from cloudpulse.steps.sightings import Gap
+from cloudpulse.steps.sightings import RowGap
 from cloudpulse.steps.text.start_up import LONGEST_SILENCE, StartUp
 
 # A log whose first count is within this many of its strides of zero holds the job's start.
@@ -75,7 +75,7 @@ class WholeLog(CounterSet):
     def span_of(self, counter: Counter) -> float | None:
         """How long its rows took, by a total that follows them or by the dated stamps around them."""
         if self._totals == 1 and self._total_place > counter.last_place:
-            return None if max(counter.series.gaps, default=0) >= Gap.NEW_RUN else self._total
+            return None if max(counter.series.gaps, default=0) >= RowGap.NEW_RUN else self._total
         before = self._openings.get(counter, (None, False, None))[2]
         is_enclosed = before and DAY < before < self._time and self._stamp_place > counter.last_place
         return self._time - before if before and is_enclosed else None

@@ -11,7 +11,7 @@ from pytest import approx
 import cloudpulse
 from cloudpulse.steps.counters import CounterSet
 from cloudpulse.steps.finished import training_in
-from cloudpulse.steps.mark import Mark, Measure, Role, Timing
+from cloudpulse.steps.mark import Mark, Measure, Purpose, Timing
 from cloudpulse.steps.reader import StepReader
 from cloudpulse.steps.timing import rate_of
 from tests.steps.draws import Screen, rates
@@ -235,7 +235,9 @@ def test_columns_are_ranked_as_lines_are():
     counters, rows = CounterSet(), range(1, 2001)
     checks = rows[99::100]
     counters.see_column(Mark("epoch", 0), checks, [row // 100 for row in checks], [row / 4 for row in checks])
-    counters.see_column(Mark("step", 0, role=Role.ASIDE), rows, [9 * r for r in rows], [r / 4 for r in rows])
+    counters.see_column(
+        Mark("step", 0, role=Purpose.ASIDE), rows, [9 * r for r in rows], [r / 4 for r in rows]
+    )
     counters.see_column(Mark("batch", 0), rows, [(r - 1) % 100 + 1 for r in rows], [r / 4 for r in rows])
     training = training_in(counters)
     assert (training.counter.first.name, training.readings[-1].step) == ("batch", 2000)

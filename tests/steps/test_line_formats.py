@@ -2,7 +2,7 @@ import pytest
 from tqdm import tqdm
 
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.steps.mark import Role, role_of
+from cloudpulse.steps.mark import Purpose, role_of
 from cloudpulse.steps.text.lines import MAX_LINE_BYTES, LineSplitter
 from cloudpulse.steps.text.pattern import pattern_format
 from cloudpulse.steps.text.step_line import read_step_line
@@ -43,12 +43,12 @@ def test_tqdm_draws_give_count_total_elapsed_and_unit(n, total, elapsed, options
 
 @pytest.mark.parametrize("label", ["Validation", "Epoch 3 [val]", "eval_step", "Loading train set", "Map"])
 def test_other_work_is_known_by_its_label(label):
-    assert role_of(label) is Role.ASIDE
+    assert role_of(label) is Purpose.ASIDE
 
 
 @pytest.mark.parametrize("label", ["Epoch 3 val_loss=0.3", "train | test acc 0.9", "Training interval 2"])
 def test_a_validation_metric_in_the_label_does_not_make_an_evaluation(label):
-    assert role_of(label) is Role.TRAINING
+    assert role_of(label) is Purpose.TRAINING
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cloudpulse.steps.mark import UNCOUNTED, Mark, Role
+from cloudpulse.steps.mark import UNCOUNTED, Mark, Purpose
 from cloudpulse.steps.reader import FORMATS
 from cloudpulse.steps.text.lines import LineSplitter
 from cloudpulse.steps.text.pattern import pattern_format
@@ -56,7 +56,7 @@ Key = tuple[str, float | None, bool]
 
 
 def key_of(mark: Mark) -> Key:
-    return mark.name, mark.total, mark.role is Role.ASIDE
+    return mark.name, mark.total, mark.role is Purpose.ASIDE
 
 
 def _is_piece_of_bar(text: str, mark: Mark) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cloudpulse.importers.host_logs.rows import Fields, Row, first_lines, is_table, rows, unstamped
+from cloudpulse.importers.host_logs.rows import Fields, ToolRow, first_lines, is_table, rows, unstamped
 from cloudpulse.importers.host_logs.sheet import Sheet, host_run, number, plain_name
 from cloudpulse.importers.source import Source
 from cloudpulse.model import signals
@@ -142,7 +142,7 @@ def _refuse_headerless(source: Source) -> None:
         )
 
 
-def _timed_rows(source: Source, delimiter: str) -> Iterator[Row]:
+def _timed_rows(source: Source, delimiter: str) -> Iterator[ToolRow]:
     read_time = source.stamps.in_order()
 
     def split(line: str, _: Fields) -> list[str]:
@@ -155,7 +155,7 @@ def _timed_rows(source: Source, delimiter: str) -> Iterator[Row]:
         elif stamp.count(":") != 1 and (time := read_time(stamp)) is not None:
             # A time is no value, and each new one would push another out of the cache.
             row.cells[row.cells.index(stamp)] = ""
-            yield Row(time, row.fields, row.cells, row.follows_header)
+            yield ToolRow(time, row.fields, row.cells, row.follows_header)
         elif row.follows_header and re.search(r"\d", stamp):
             raise CloudPulseError(
                 f"{source.name}: the time {quoted(stamp)} lacks a part. "
@@ -178,7 +178,7 @@ def _place(fields: Fields, wanted: Fields) -> int | None:
     return next((names.index(name) for name in wanted if name in names), None)
 
 
-def _cell(row: Row, wanted: Fields) -> str | None:
+def _cell(row: ToolRow, wanted: Fields) -> str | None:
     place = _place(row.fields, wanted)
     return None if place is None else row.cells[place]
 
@@ -206,7 +206,7 @@ def _columns(fields: Columns) -> Columns:
     return columns
 
 
-def _count_gpus(rows: Sequence[Row]) -> int:
+def _count_gpus(rows: Sequence[ToolRow]) -> int:
     """With no index, a query shows as a burst of rows, as a repeated header, or as a cycle of names."""
     starts = [place for place, row in enumerate(rows) if row.follows_header]
     if len(rows) > 1 and rows[0].time is not None:

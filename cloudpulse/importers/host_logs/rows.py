@@ -22,7 +22,7 @@ Fields = tuple[str, ...]
 TimedLine = tuple[float | None, str]
 
 
-class Row(NamedTuple):
+class ToolRow(NamedTuple):
     time: float | None
     fields: Fields
     cells: list[str]
@@ -34,7 +34,7 @@ def rows(
     timed: Iterable[TimedLine],
     fields_of: Callable[[str], Fields | None],
     split: Callable[[str, Fields], list[str]],
-) -> Iterator[Row]:
+) -> Iterator[ToolRow]:
     """The lines that have a cell for each field of the last header. `fields_of` is None for any other line."""
     # A file that was cut with `tail` has rows above its first header.
     fields = next(filter(None, map(fields_of, first_lines(source))), ())
@@ -43,7 +43,7 @@ def rows(
         if line and (header := fields_of(line)):
             fields, follows_header = header, True
         elif fields and len(cells := split(line, fields)) == len(fields):
-            yield Row(time, fields, cells, follows_header)
+            yield ToolRow(time, fields, cells, follows_header)
             follows_header = False
 
 

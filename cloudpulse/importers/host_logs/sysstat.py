@@ -10,8 +10,8 @@ from functools import lru_cache
 from cloudpulse.importers.host_logs.rows import (
     MOST_TITLE_LINES,
     Fields,
-    Row,
     TimedLine,
+    ToolRow,
     first_lines,
     is_table,
     lines,
@@ -117,7 +117,7 @@ def _is_untimed_row(line: str) -> bool:
     return bool(AVERAGE.match(line) or NUMBERS.match(line) or UNIX_TIMED.match(line) or line.startswith("# "))
 
 
-def _rows(source: Source) -> Iterator[Row]:
+def _rows(source: Source) -> Iterator[ToolRow]:
     return rows(source, _timed(source), _fields, _cells)
 
 

@@ -22,7 +22,7 @@ from cloudpulse.model.limits import MOST_WHOLE_BYTES, WHOLE_ROWS, WHOLE_VALUES
 from cloudpulse.model.run import Progress, Run
 from cloudpulse.model.text import count
 from cloudpulse.steps.labels import Sense, candidates
-from cloudpulse.steps.tables.json_rows import Row, flatten, parse_row
+from cloudpulse.steps.tables.json_rows import JsonRow, flatten, parse_row
 from cloudpulse.steps.words import announces_pause
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def read_json(source: Source, hints: Hints) -> Run | None:
     return run if is_json_log or (run.progress and (run.has_clock or not is_prefixed)) else None
 
 
-def _rows_of_lines(source: Source) -> tuple[list[Row], list[str]]:
+def _rows_of_lines(source: Source) -> tuple[list[JsonRow], list[str]]:
     rows, broken = [], []
     for number, line in enumerate(source.lines(), start=1):
         if row := parse_row(line):
@@ -123,7 +123,7 @@ def _from_document(source: Source, hints: Hints, document: object) -> Run | None
     return _from_trainer_summary(source, rows)
 
 
-def _rows_in(source: Source, document: object) -> list[Row]:
+def _rows_in(source: Source, document: object) -> list[JsonRow]:
     """An array's objects, those of an object's longest array, or an object of equally long arrays."""
     if isinstance(document, list):
         return [flatten(item) for item in document if isinstance(item, dict)]
@@ -145,7 +145,7 @@ def _run_keys(keys: Iterable[str], hints: Hints) -> list[str]:
     return [key for key in keys if key.lower() in named] + candidates(keys, *roles)
 
 
-def _counted(rows: list[Row], hints: Hints) -> list[Row]:
+def _counted(rows: list[JsonRow], hints: Hints) -> list[JsonRow]:
     """The rows of steps and pauses, unless rows of host signals may stand between them."""
     keys = set(_run_keys(dict.fromkeys(chain.from_iterable(rows)), hints))
     if sum(not keys.isdisjoint(row) for row in rows) * 2 <= len(rows):
@@ -154,7 +154,7 @@ def _counted(rows: list[Row], hints: Hints) -> list[Row]:
     return [row for row in since_first if not keys.isdisjoint(row) or announces_pause(str(row))]
 
 
-def _table(source: Source, rows: list[Row]) -> Table:
+def _table(source: Source, rows: list[JsonRow]) -> Table:
     cells: dict[str, Cells] = {}
     most_cells = max(WHOLE_VALUES.of(source.packed_bytes), MOST_CELLS_A_VALUE * sum(map(len, rows)))
     for key in list(dict.fromkeys(chain.from_iterable(rows)))[
@@ -172,7 +172,7 @@ def _is_amount(value: object) -> TypeGuard[float]:
     return isinstance(value, float) and 1 / LARGEST_VALUE < value < LARGEST_VALUE
 
 
-def _from_trainer_summary(source: Source, rows: list[Row]) -> Run:
+def _from_trainer_summary(source: Source, rows: list[JsonRow]) -> Run:
     """The Trainer times nothing but the whole run, once it has ended."""
     summary = next((row for row in reversed(rows) if "train_runtime" in row), {})
     seconds, steps, rate = (summary.get(key) for key in ("train_runtime", "step", "train_steps_per_second"))

@@ -25,7 +25,7 @@ from cloudpulse.model.text import printable, quoted
 from cloudpulse.recording.steps import find_holes, progress_from_columns
 from cloudpulse.steps.figures import Named, best_of, figure_named
 from cloudpulse.steps.labels import Sense, candidates, counted_in, meaning_of
-from cloudpulse.steps.mark import Figure, Measure, Timing
+from cloudpulse.steps.mark import FigureKind, Measure, Timing
 from cloudpulse.steps.tables.roles import timing_names, timing_of
 from cloudpulse.steps.units import Dimension, Unit
 
@@ -211,8 +211,8 @@ def _figures(table: Table, roles: _Roles, rows: Rows, times: Floats) -> dict[Nam
     named = best_of((name, figure_named(name, each.unit, True)) for name, each in numbers.items())
     found = {each: (times, numbers[name].values[rows]) for name, each in named.items()}
     step = next((each for timing, each in roles.timings.items() if timing.measure is Measure.STEP), None)
-    if found and step and all(each.figure is not Figure.STEP_TIME for each in found):
-        found[Named(Figure.STEP_TIME)] = times, step.in_base_unit[rows]
+    if found and step and all(each.figure is not FigureKind.STEP_TIME for each in found):
+        found[Named(FigureKind.STEP_TIME)] = times, step.in_base_unit[rows]
     return found
 
 

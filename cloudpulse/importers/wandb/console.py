@@ -17,10 +17,10 @@ from cloudpulse.endings.output import TAIL_BYTES
 from cloudpulse.importers.source import Source, check_line_lengths
 from cloudpulse.importers.tables.counted import OFF_BEAT
 from cloudpulse.importers.text_log import read_lines
-from cloudpulse.importers.wandb.curve import Curve
+from cloudpulse.importers.wandb.curve import KeyValues
 from cloudpulse.importers.wandb.records import time_of
 from cloudpulse.steps.counter import Counter
-from cloudpulse.steps.mark import Mark, Role
+from cloudpulse.steps.mark import Mark, Purpose
 from cloudpulse.steps.tables.protobuf import fields
 from cloudpulse.steps.text.lines import LineSplitter
 from cloudpulse.steps.text.marks import MarkReader
@@ -36,13 +36,13 @@ class ConsoleLog(WholeLog):
 
     def __init__(self) -> None:
         super().__init__()
-        self.pauses = Curve()
+        self.pauses = KeyValues()
 
     def see(self, line: str, mark: Mark | None, after_leap: bool = False) -> Counter | None:
         before = self.other_work
         counter = super().see(line, mark, after_leap)
         # To the other counters, the training's own bar is other work too.
-        is_told = mark and (mark.role is Role.ASIDE or not mark.is_bar)
+        is_told = mark and (mark.role is Purpose.ASIDE or not mark.is_bar)
         if is_told and mark and mark.stamp and self.other_work > before:
             self.pauses.add(mark.stamp, 0.0)
         return counter

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MOST_VALUES, THINNING = 140_000, 7
 
 
-class Curve:
+class KeyValues:
     def __init__(self) -> None:
         self._times, self._values = array("d"), array("d")
         self.count = 0

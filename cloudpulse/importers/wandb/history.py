@@ -12,7 +12,7 @@ import numpy as np
 from cloudpulse.endings.nan_loss import LossWatch, is_training_loss
 from cloudpulse.importers.tables.columns import LARGEST_VALUE
 from cloudpulse.importers.tables.rows import RISES_A_FALL
-from cloudpulse.importers.wandb.curve import Curve
+from cloudpulse.importers.wandb.curve import KeyValues
 from cloudpulse.importers.wandb.records import EARLIEST, LATEST, items, name_of, number_of
 from cloudpulse.model.run import Progress
 from cloudpulse.recording.clock_steps import undo_clock_steps
@@ -44,7 +44,7 @@ class _Key(NamedTuple):
     is_of_training: bool = False
 
 
-class Count(NamedTuple):
+class LoggedCount(NamedTuple):
     name: str
     times: Floats
     values: Floats
@@ -69,11 +69,11 @@ def _key_of(encoded: bytes) -> _Key:
     return _Key(name, is_kept, is_of_training=name != "_runtime")
 
 
-class History:
+class LoggedRows:
     def __init__(self) -> None:
-        self._curves: dict[str, Curve] = defaultdict(Curve)
+        self._curves: dict[str, KeyValues] = defaultdict(KeyValues)
         # The rows that tell of an evaluation or a checkpoint: of that alone, and beside the training.
-        self._asides, self._mixed = Curve(), Curve()
+        self._asides, self._mixed = KeyValues(), KeyValues()
         self._rows = 0
         self._first_step: float | None = None
         self._counts_calls = True
@@ -107,7 +107,7 @@ class History:
         mixed = self._mixed.times if 2 * self._mixed.count <= self._rows else np.empty(0)
         return np.concatenate([self._asides.times, np.nextafter(mixed, 0), mixed])
 
-    def count(self, named: str | None) -> Count | None:
+    def count(self, named: str | None) -> LoggedCount | None:
         """The best-named key that moves as a counter does, and about as often as any."""
         if named:
             return next((self._count(name) for name in self._curves if name.lower() == named.lower()), None)
@@ -131,24 +131,24 @@ class History:
                 watch.count(not is_finite, step if progress.unit == "it" else None)
             yield from filter(None, [watch.note])
 
-    def _loss(self) -> Curve | None:
+    def _loss(self) -> KeyValues | None:
         losses = (curve for name, curve in self._curves.items() if is_training_loss(name))
         return max(losses, key=lambda curve: curve.count, default=None)
 
-    def _own_count(self) -> Count | None:
+    def _own_count(self) -> LoggedCount | None:
         """Where `_step` counts several calls for each step, those with the loss are counted."""
         if OWN_STEP not in self._curves or not (own := self._count(OWN_STEP)):
             return None
         calls, loss = self._curves[OWN_STEP].count, self._loss()
         if self._counts_calls and loss and calls / CALLS_A_STEP < loss.count < calls - 1:
-            own = Count(
+            own = LoggedCount(
                 OWN_STEP,
                 loss.times,
                 (np.arange(len(loss.times)) * float(loss.every)).clip(max=loss.count - 1),
             )
         return own._replace(is_of_calls=self._counts_calls)
 
-    def _count(self, name: str) -> Count | None:
+    def _count(self, name: str) -> LoggedCount | None:
         times, values = self._curves[name].times, _sane(self._curves[name].values)
         kept = values >= (np.fmax.accumulate(values) if name == LIGHTNING_STEP else 0)
         times, values = times[kept], values[kept]
@@ -156,7 +156,7 @@ class History:
         rises, falls = np.count_nonzero(moves > 0), np.count_nonzero(moves < 0)
         if (values % 1).any() or not rises or rises < RISES_A_FALL * falls:
             return None
-        return Count(name, undo_clock_steps(times[moves != 0])[0], values[moves != 0])
+        return LoggedCount(name, undo_clock_steps(times[moves != 0])[0], values[moves != 0])
 
 
 def _sane(values: Floats) -> Floats:

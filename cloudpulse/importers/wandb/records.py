@@ -32,7 +32,7 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = 1, 2, 3, 4
 _VALUE = b"\x82\x01"
 
 
-class Kind(IntEnum):
+class RecordKind(IntEnum):
     """The records that are read. The config, the summary and all others are passed over."""
 
     HISTORY = 2

@@ -23,8 +23,8 @@ from cloudpulse.importers.source import Source
 from cloudpulse.importers.tables.columns import MOST_LISTED
 from cloudpulse.importers.wandb.console import Console
 from cloudpulse.importers.wandb.facts import Facts
-from cloudpulse.importers.wandb.history import Count, History
-from cloudpulse.importers.wandb.records import LARGEST_RECORD, MAGIC, Kind, RecordFile
+from cloudpulse.importers.wandb.history import LoggedCount, LoggedRows
+from cloudpulse.importers.wandb.records import LARGEST_RECORD, MAGIC, RecordFile, RecordKind
 from cloudpulse.importers.wandb.system import System
 from cloudpulse.model.ending import Ending, EndingId
 from cloudpulse.model.errors import CloudPulseError
@@ -35,7 +35,7 @@ from cloudpulse.steps.choose import SAME_STEPS
 from cloudpulse.steps.counters import CounterSet
 from cloudpulse.steps.finished import Training, training_in
 from cloudpulse.steps.intervals import tick_of, typical
-from cloudpulse.steps.sightings import Gap
+from cloudpulse.steps.sightings import RowGap
 from cloudpulse.steps.tables.protobuf import NOT_A_MESSAGE, fields
 
 if TYPE_CHECKING:
@@ -58,17 +58,17 @@ INTERRUPTED = 255
 
 class _Contents:
     def __init__(self, source: Source, copy: IO[bytes]) -> None:
-        self.history, self.console = History(), Console(source, copy)
+        self.history, self.console = LoggedRows(), Console(source, copy)
         self.system, self.facts = System(), Facts()
         self.file = RecordFile(source)
         readers = {
-            Kind.HISTORY: self.history.add,
-            Kind.OUTPUT: self.console.add,
-            Kind.RAW_OUTPUT: self.console.add,
-            Kind.STATS: self.system.add,
-            Kind.RUN: self.facts.add_run,
-            Kind.EXIT: self.facts.add_exit,
-            Kind.ENVIRONMENT: self.facts.add_environment,
+            RecordKind.HISTORY: self.history.add,
+            RecordKind.OUTPUT: self.console.add,
+            RecordKind.RAW_OUTPUT: self.console.add,
+            RecordKind.STATS: self.system.add,
+            RecordKind.RUN: self.facts.add_run,
+            RecordKind.EXIT: self.facts.add_exit,
+            RecordKind.ENVIRONMENT: self.facts.add_environment,
         }
         by_number = {kind.value: read for kind, read in readers.items()}
         for record in self.file:
@@ -141,12 +141,12 @@ def _training(counters: CounterSet, pauses: Floats) -> Training | None:
         least = typical(seconds.tolist()) + tick if tick else 0.0
         for row in np.unique(np.searchsorted(series.stamps, pauses, "right")).tolist():
             if 0 < row < len(series) and seconds[row - 1] > least:
-                series.gaps[row] |= Gap.OTHER_WORK
+                series.gaps[row] |= RowGap.OTHER_WORK
     found = training_in(counters)
     return found if found and found.start is not None else None
 
 
-def _is_finer(printed: Training, logged: Training, count: Count) -> bool:
+def _is_finer(printed: Training, logged: Training, count: LoggedCount) -> bool:
     """Whether the console tells more of the training than the history does."""
     if printed.counter.is_aside or not printed.has_counter:
         return False
@@ -232,7 +232,7 @@ def _damage(name: str, read: _Contents, is_running: bool) -> Iterator[str]:
         yield f"Skipped a record of {name} that is over the limit of {LARGEST_RECORD >> 20} MiB."
 
 
-def _no_steps(name: str, history: History, hints: Hints) -> str:
+def _no_steps(name: str, history: LoggedRows, hints: Hints) -> str:
     if hints.pattern:
         return f"--pattern finds no progress in the console output of {name}."
     if hints.step_column:

@@ -19,7 +19,7 @@ import numpy as np
 from cloudpulse.importers.merge import all_times, on_rows
 from cloudpulse.importers.source import TooLarge
 from cloudpulse.importers.tables.columns import LARGEST_VALUE
-from cloudpulse.importers.wandb.curve import Curve
+from cloudpulse.importers.wandb.curve import KeyValues
 from cloudpulse.importers.wandb.records import items, name_of, number_of, time_of
 from cloudpulse.model import signals
 from cloudpulse.model.run import Run
@@ -72,7 +72,7 @@ def _kept_name(key: bytes) -> str | None:
 
 class System:
     def __init__(self) -> None:
-        self._curves: dict[str, Curve] = defaultdict(Curve)
+        self._curves: dict[str, KeyValues] = defaultdict(KeyValues)
         self.last_time = 0.0
         self._last_names: set[str] = set()
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 
-Row = dict[str, float | str]
+JsonRow = dict[str, float | str]
 
 # Metrics are nested two or three deep. What is deeper is configuration.
 MOST_DEPTH = 4
 
 
-def parse_row(line: str) -> Row | None:
+def parse_row(line: str) -> JsonRow | None:
     """The object that ends a line. A logger's prefix may come before it."""
     start = line.find("{")
     if start < 0:
@@ -23,9 +23,9 @@ def parse_row(line: str) -> Row | None:
     return flatten(value)
 
 
-def flatten(value: Mapping[str, object], prefix: str = "", depth: int = 1) -> Row:
+def flatten(value: Mapping[str, object], prefix: str = "", depth: int = 1) -> JsonRow:
     """Nested keys are joined by a slash. Lists, truth values and nulls are left out."""
-    row: Row = {}
+    row: JsonRow = {}
     for key, item in value.items():
         if isinstance(item, float | str):
             row[prefix + key] = item

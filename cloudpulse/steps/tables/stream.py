@@ -9,7 +9,7 @@ from cloudpulse.model import signals
 from cloudpulse.steps.dates import Stamps, read_stamp, unix_scale
 from cloudpulse.steps.figures import Named, best_of, figure_named
 from cloudpulse.steps.labels import Sense, candidates, is_evaluation, meaning_of
-from cloudpulse.steps.mark import UNCOUNTED, Mark, Role, Shown, Timed
+from cloudpulse.steps.mark import UNCOUNTED, Mark, Purpose, Shown, Timed
 from cloudpulse.steps.tables import tensorboard
 from cloudpulse.steps.tables.cells import Quantity, parse_quantity
 from cloudpulse.steps.tables.json_rows import parse_row
@@ -24,7 +24,7 @@ LONGEST_LINE = 64 << 10
 LAYOUT_LINES = 12
 # Keys beyond these are not metrics.
 MOST_NAMES = 2000
-_PAUSE = Mark(UNCOUNTED, 0.0, role=Role.ASIDE)
+_PAUSE = Mark(UNCOUNTED, 0.0, role=Purpose.ASIDE)
 
 Cells = Mapping[str, float | str]
 
@@ -46,7 +46,7 @@ class EventSteps:
     def feed(self, piece: bytes) -> Iterator[Mark]:
         for time, step, tags, values, _ in self._stream.feed(piece):
             for kind in map(kind_of, tags):
-                if kind.role is Role.ASIDE:
+                if kind.role is Purpose.ASIDE:
                     yield _PAUSE
                 elif self._axes.is_new(step, kind):
                     yield kind._replace(value=step, stamp=time)

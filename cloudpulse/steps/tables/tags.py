@@ -7,7 +7,7 @@ from collections import deque
 from functools import lru_cache
 
 from cloudpulse.steps.labels import counted_in
-from cloudpulse.steps.mark import AXIS, EPOCH, Mark, Role
+from cloudpulse.steps.mark import AXIS, EPOCH, Mark, Purpose
 from cloudpulse.steps.words import names_evaluation
 
 # Tags that are logged together take turns among no more axes than this.
@@ -36,7 +36,7 @@ def kind_of(tag: str) -> Mark:
     """Tags that differ only in a number, as one for each epoch does, are of one counter."""
     label = _DIGITS.sub("#", tag.lower())
     items = _AGAINST_ITEMS.search(label)
-    role = Role.ASIDE if names_evaluation(tag) else Role.UNKNOWN
+    role = Purpose.ASIDE if names_evaluation(tag) else Purpose.UNKNOWN
     return Mark(AXIS, 0.0, role=role, unit=counted_in(items[0]) if items else None, label=label)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cloudpulse.steps.figures import Named, best_of, figure_named
 from cloudpulse.steps.labels import Sense, meaning_of
-from cloudpulse.steps.mark import Figure, Measure
+from cloudpulse.steps.mark import FigureKind, Measure
 from cloudpulse.steps.text.shape import LineShape, label_at
 from cloudpulse.steps.units import UNITS
 from cloudpulse.steps.words import announces_pause
@@ -21,11 +21,11 @@ _RATE_AFTER = re.compile(r" ?\(?((?:[a-z]+ ?)?(?:/ ?| per )[a-z]+(?:/[a-z]+)?|[a
 _SCALE = re.compile(r" ?(b|g|t)\b")
 _SCALES = {"b": 1e9, "g": 1e9, "t": 1e12}
 _AVERAGE_OPENS = re.compile(r" ?(?:m?s)? ?\( ?(?:avg\W*)?")
-_ONLY_BESIDE_OTHERS = {Figure.STEP_TIME, Figure.SAMPLES_A_STEP}
+_ONLY_BESIDE_OTHERS = {FigureKind.STEP_TIME, FigureKind.SAMPLES_A_STEP}
 
 
 class FigureAt(NamedTuple):
-    figure: Figure
+    figure: FigureKind
     at: int
     factor: float
 
@@ -39,19 +39,19 @@ def figures_of(shape: str, line: LineShape | None) -> tuple[FigureAt, ...]:
     named = [(at, _named(texts, at)) for at, kind in enumerate(kinds) if kind == "#"]
     for (measure, _), ((at, factor), *smaller) in line.fields if line else ():
         if measure is Measure.STEP and not smaller:
-            named.append((at, Named(Figure.STEP_TIME, factor, 1)))
+            named.append((at, Named(FigureKind.STEP_TIME, factor, 1)))
     found = [FigureAt(each.figure, at, each.factor) for at, each in best_of(named).items()]
     for figure, at, factor in list(found):
         has_bracket = at + 2 < len(texts) and _AVERAGE_OPENS.fullmatch(texts[at + 1])
-        if figure is Figure.DATA_TIME and has_bracket and re.match(r" ?m?s?\)", texts[at + 2]):
-            found.append(FigureAt(Figure.DATA_AVERAGE, at + 1, factor))
+        if figure is FigureKind.DATA_TIME and has_bracket and re.match(r" ?m?s?\)", texts[at + 2]):
+            found.append(FigureAt(FigureKind.DATA_AVERAGE, at + 1, factor))
     return tuple(found) if is_counted or {each.figure for each in found} - _ONLY_BESIDE_OTHERS else ()
 
 
 def _named(texts: list[str], at: int) -> Named | None:
     label, after = label_at(texts, at), texts[at + 1]
     if at and "time (data)" in texts[at - 1] and _AVERAGE_OPENS.fullmatch(texts[at]):
-        return Named(Figure.DATA_TIME)
+        return Named(FigureKind.DATA_TIME)
     # In "loss 0.3 tok/s 1200", the words belong to the next number.
     leads_on = at + 2 < len(texts) and not _has_unit(texts[at + 2])
     rate = _RATE_AFTER.match(after)
@@ -62,14 +62,14 @@ def _named(texts: list[str], at: int) -> Named | None:
         # timm prints a bare "1550/s" after the step's time.
         item = "" if rate[1][0] != "/" else words[-1] if words else "samples"
         found = figure_named(item + rate[1])
-        if found and found.figure in (Figure.TOKEN_RATE, Figure.SAMPLE_RATE):
+        if found and found.figure in (FigureKind.TOKEN_RATE, FigureKind.SAMPLE_RATE):
             return found._replace(rank=found.rank + 2 * meaning_of(label).is_average)
         return None
     unit = _UNIT.match(after)
     among_times = any(meaning_of(text).says_time for text in texts[: at + 2])
     among_times |= meaning_of(after).stem == "batch"
     found = figure_named(label, UNITS.get(unit[1].replace("%", "pct")) if unit else None, among_times)
-    if found and found.figure in (Figure.TOKENS, Figure.SAMPLES) and (scale := _SCALE.match(after)):
+    if found and found.figure in (FigureKind.TOKENS, FigureKind.SAMPLES) and (scale := _SCALE.match(after)):
         return found._replace(factor=_SCALES[scale[1]])
     return found
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from cloudpulse.steps.mark import VALIDATED, WHOLE_PASS, Mark, Measure, Role, Timed, Timing
+from cloudpulse.steps.mark import VALIDATED, WHOLE_PASS, Mark, Measure, Purpose, Timed, Timing
 from cloudpulse.steps.numbers import read_number
 
 _BAR = re.compile(
@@ -35,7 +35,7 @@ def read_keras_bar(line: str, ended: bool) -> Mark | None:
     # Keras 1 counts the last batch in full, and so may pass its total.
     count = min(count, total or count)
     # predict() shows no metrics.
-    role = Role.TRAINING if ": " in line[found.end() :] else Role.ASIDE
+    role = Purpose.TRAINING if ": " in line[found.end() :] else Purpose.ASIDE
     per_step = _PER_STEP.search(line, found.end())
     digit = _SECONDS[per_step[2]] if per_step else 1.0
     timings: tuple[Timed, ...]

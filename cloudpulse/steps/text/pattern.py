@@ -7,7 +7,7 @@ import re
 
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.steps.dates import Stamps
-from cloudpulse.steps.mark import Format, Mark, Measure, Role, Timed, Timing
+from cloudpulse.steps.mark import Format, Mark, Measure, Purpose, Timed, Timing
 from cloudpulse.steps.numbers import read_number
 from cloudpulse.steps.text.step_line import read_step_line
 from cloudpulse.steps.text.timed_search import TimedSearch
@@ -43,7 +43,7 @@ def pattern_format(pattern: str, stamps: Stamps | None = None) -> Format:
         if not timings and (general := read_step_line(rest, ended)):
             timings = general.timings
         is_rate = group == "rate"
-        return Mark("pattern", value, role=Role.TRAINING, is_rate=is_rate, stamp=stamp, timings=timings)
+        return Mark("pattern", value, role=Purpose.TRAINING, is_rate=is_rate, stamp=stamp, timings=timings)
 
     return read
 

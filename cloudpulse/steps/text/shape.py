@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cloudpulse.steps.labels import LOOSE_RANK, Meaning, Sense, is_wait, meaning_of
-from cloudpulse.steps.mark import EPOCH, PERCENT, Measure, Role, Timing, role_of
+from cloudpulse.steps.mark import EPOCH, PERCENT, Measure, Purpose, Timing, role_of
 from cloudpulse.steps.units import STEP_WORDS, UNITS, Dimension
 
 # Each time of a line is kept for the whole log, and some trainers print dozens of stages.
@@ -24,7 +24,7 @@ class Field(NamedTuple):
     parts: tuple[tuple[int, float], ...]
 
 
-class Count(NamedTuple):
+class CountAt(NamedTuple):
     name: str
     at: int
     total_at: int | None
@@ -33,10 +33,10 @@ class Count(NamedTuple):
 
 
 class LineShape(NamedTuple):
-    counts: tuple[Count, ...]
+    counts: tuple[CountAt, ...]
     epoch_at: int | None
     fields: tuple[Field, ...]
-    role: Role
+    role: Purpose
     label: str
     is_bar: bool
     epochs_at: int | None = None
@@ -98,7 +98,7 @@ _WORD = re.compile(r"[a-z_]+")
 def shape_of(shape: str) -> LineShape | None:
     if trouble := _TROUBLE.search(shape):
         before = shape_of(shape[: trouble.start()])
-        return before if before and before.counts and before.role is Role.TRAINING else None
+        return before if before and before.counts and before.role is Purpose.TRAINING else None
     texts = re.split("[#@]", shape)
     kinds = re.findall("[#@]", shape)
     fields = _fields(texts, kinds)
@@ -114,7 +114,7 @@ def shape_of(shape: str) -> LineShape | None:
     wholes = [field for field in fields if field.timing.measure is not Measure.PART]
     counts = counts or _bare_count(texts, kinds, wholes)
     if not counts and not wholes:
-        return LineShape((), None, tuple(fields), Role.UNKNOWN, "", False) if fields else None
+        return LineShape((), None, tuple(fields), Purpose.UNKNOWN, "", False) if fields else None
     epoch_at, epochs_at = next(((c.at, c.total_at) for c in counts if c.name == EPOCH), (None, None))
     at = counts[0].at if counts else fields[0].parts[0][0]
     # A logger's prefix often names a file, such as test_run.py.
@@ -140,27 +140,27 @@ def has_unit(after: str) -> bool:
     return bool(_UNIT_AFTER.match(after) or _SPEED_AFTER.match(after))
 
 
-def _count(texts: list[str], at: int) -> Count | None:
+def _count(texts: list[str], at: int) -> CountAt | None:
     before, after = texts[at], texts[at + 1]
     total_at = at + 1 if at + 2 < len(texts) and _FRACTION.fullmatch(after) else None
     if after.lstrip().startswith("%"):
-        return Count(PERCENT, at, None, _PERCENT_RANK) if _SHARE_DONE.search(f"{before}#{after}") else None
+        return CountAt(PERCENT, at, None, _PERCENT_RANK) if _SHARE_DONE.search(f"{before}#{after}") else None
     if re.match("(?!batch|iter|step|epoch)[^\\W\\d]", after):
         return None
     if total_at and _BAR_BEFORE.search(before) and _BAR.search(before):
-        return Count("bar", at, total_at, _BAR_RANK)
+        return CountAt("bar", at, total_at, _BAR_RANK)
     name, meaning = counter_named(before) or ("", None)
     if meaning and meaning.role is Sense.STEP:
         rank = _BATCH_RANK if "batch" in name and not total_at else _STEP_RANK
-        return Count(name, at, total_at, rank)
+        return CountAt(name, at, total_at, rank)
     if meaning or re.match(r" ?epochs?\b(?! ?[:=]? ?$)", after):
-        return Count(EPOCH, at, total_at, _EPOCH_RANK + (meaning.rank if meaning else 0))
+        return CountAt(EPOCH, at, total_at, _EPOCH_RANK + (meaning.rank if meaning else 0))
     if (named := _STEPS_AFTER.match(texts[(total_at or at) + 1])) and not _SPAN_BEFORE.search(before):
-        return Count(named[1] or named[2], at, total_at, _NAMED_AFTER_RANK)
+        return CountAt(named[1] or named[2], at, total_at, _NAMED_AFTER_RANK)
     return _unnamed_count(texts, at, total_at)
 
 
-def _unnamed_count(texts: list[str], at: int, total_at: int | None) -> Count | None:
+def _unnamed_count(texts: list[str], at: int, total_at: int | None) -> CountAt | None:
     """Such as [12/500], [3][12/500] or [3, 2000]. Of two, the later is the finer."""
     before, after = texts[at], texts[at + 1]
     is_bracketed = before.rstrip().endswith(("[", "("))
@@ -177,28 +177,28 @@ def _unnamed_count(texts: list[str], at: int, total_at: int | None) -> Count | N
             at + 3 < len(texts) and re.fullmatch(r"\W+", texts[at + 2]) and texts[at + 3].strip() == "/"
         )
         return (
-            Count(EPOCH, at, total_at, _EPOCH_RANK)
+            CountAt(EPOCH, at, total_at, _EPOCH_RANK)
             if is_outer
-            else Count("count", at, total_at, _UNNAMED_RANK)
+            else CountAt("count", at, total_at, _UNNAMED_RANK)
         )
     follows_epoch = at and re.fullmatch(r"\] ?\[ ?|, ?", before) and re.search(r"\[ ?$", texts[at - 1])
     if follows_epoch and after.startswith("]") and (at == 1 or not texts[at - 1].endswith("][")):
-        return Count("count", at, None, _UNNAMED_RANK)
+        return CountAt("count", at, None, _UNNAMED_RANK)
     opens_pair = (
         not at and re.fullmatch(r"\W*(?:train:? )?", before) and re.fullmatch(r"\]? ?\[ ?|, ?", after)
     )
     if opens_pair and not has_unit("".join(texts[2:3])):
-        return Count(EPOCH, at, None, _EPOCH_RANK)
+        return CountAt(EPOCH, at, None, _EPOCH_RANK)
     return None
 
 
-def _bare_count(texts: list[str], kinds: list[str], fields: list[Field]) -> list[Count]:
+def _bare_count(texts: list[str], kinds: list[str], fields: list[Field]) -> list[CountAt]:
     """A timed line's lone number: "120: loss ...", "[120] loss ...", "(120 5%)"."""
     for at in range(len(kinds) if fields else 0):
         opens_line = not at and not texts[0].strip(" []") and re.match(r"[:\]\t]| [|:]", texts[1])
         has_share = texts[at].endswith("(") and texts[at + 1] == " " and "%)" in "".join(texts[at + 2 :][:1])
         if kinds[at] == "#" and (opens_line or has_share):
-            return [Count("count", at, None, _UNNAMED_RANK)]
+            return [CountAt("count", at, None, _UNNAMED_RANK)]
     return []
 
 

@@ -16,7 +16,7 @@ from itertools import chain
 
 from cloudpulse.steps.counter import speed_of
 from cloudpulse.steps.counters import MAX_ROWS, CounterSet
-from cloudpulse.steps.mark import EPOCH, UNCOUNTED, Mark, Measure, Role
+from cloudpulse.steps.mark import EPOCH, UNCOUNTED, Mark, Measure, Purpose
 from cloudpulse.steps.text.leaps import Leaps, off_beat, sudden_changes
 from cloudpulse.steps.text.lines import kinds_of, plain
 from cloudpulse.steps.words import announces_pause
@@ -155,7 +155,7 @@ class _Block:
 
     def _timings(self, counts: list[tuple[int, Mark]], most_kept: float) -> Iterable[int]:
         """A time on a line of its own belongs to the count before it. With no counts, each such line is a step."""
-        if all(mark.role is Role.ASIDE for _, mark in counts):
+        if all(mark.role is Purpose.ASIDE for _, mark in counts):
             return chain(*(self._thinned(places, most_kept) for places in self._timed))
         following = ((places, bisect_left(places, place)) for places in self._timed for place, _ in counts)
         return [places[index] for places, index in following if index < len(places)]

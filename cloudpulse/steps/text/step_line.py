@@ -8,10 +8,10 @@ from collections import deque
 from functools import lru_cache
 
 from cloudpulse.steps.labels import Sense, meaning_of
-from cloudpulse.steps.mark import EPOCH, PERCENT, UNCOUNTED, Mark, Measure, Role, Shown, Timed
+from cloudpulse.steps.mark import EPOCH, PERCENT, UNCOUNTED, Mark, Measure, Purpose, Shown, Timed
 from cloudpulse.steps.numbers import GROUP_MARKS, decimal_mark_in, read_number
 from cloudpulse.steps.text.figures import FigureAt, figures_of
-from cloudpulse.steps.text.shape import Count, Field, LineShape, counter_named, has_unit, shape_of
+from cloudpulse.steps.text.shape import CountAt, Field, LineShape, counter_named, has_unit, shape_of
 
 
 def _number(decimals: str) -> re.Pattern[str]:
@@ -88,7 +88,7 @@ class StepLines:
         timings: tuple[Timed, ...],
         figures: tuple[Shown, ...],
     ) -> Mark | None:
-        role = Role.ASIDE if shape.role is Role.ASIDE else Role.UNKNOWN
+        role = Purpose.ASIDE if shape.role is Purpose.ASIDE else Purpose.UNKNOWN
         for count in shape.counts:
             mark = "," if self._has_grouping_point(shape, count, numbers[count.at]) else decimal
             value, grain = read_number(numbers[count.at], mark)
@@ -134,7 +134,7 @@ class StepLines:
         self.guessed_comma = True
         return ","
 
-    def _has_grouping_point(self, shape: LineShape, count: Count, text: str) -> bool:
+    def _has_grouping_point(self, shape: LineShape, count: CountAt, text: str) -> bool:
         """Steps are whole, so "step 1.200" is 1,200. But some loggers give every number three decimals."""
         if len(text) < 3 or count.name in (EPOCH, PERCENT) or text[-1] == "k":
             return False
@@ -194,7 +194,7 @@ def _is_settled(shape: LineShape, pieces: list[str]) -> bool:
     return bool(_LETTER.search("".join(pieces[2 * (count.total_at or count.at) + 2 :]), len(" of")))
 
 
-def _total(count: Count, numbers: list[str], decimal: str) -> float | None:
+def _total(count: CountAt, numbers: list[str], decimal: str) -> float | None:
     if count.total_at is None:
         return 100.0 if count.name == PERCENT else None
     text = numbers[count.total_at]

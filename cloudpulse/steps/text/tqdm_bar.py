@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from cloudpulse.steps.mark import Mark, Measure, Role, Timed, Timing, role_of
+from cloudpulse.steps.mark import Mark, Measure, Purpose, Timed, Timing, role_of
 from cloudpulse.steps.numbers import MULTIPLES, read_number
 
 _AMOUNT = r"\d{1,15}(?:\.\d{1,15})?[kMGT]?"
@@ -46,7 +46,7 @@ def read_bar(line: str, ended: bool) -> Mark | None:
         total = None
     unit = _unit(line, found.end())
     label = line[: found.start()]
-    role = Role.ASIDE if unit in _BYTES or "mAP" in label else role_of(label)
+    role = Purpose.ASIDE if unit in _BYTES or "mAP" in label else role_of(label)
     rate = _RATE.search(line, found.end() - 1)
     speed = read_number(rate[1] + (rate[3] or ""))[0] if rate else 0.0
     elapsed, timings = bar_timings(found["clock"], 1 / speed if speed and rate and rate[2] else speed)

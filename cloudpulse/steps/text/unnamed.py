@@ -36,7 +36,7 @@ _CHINESE_TIMES = {
 }
 
 
-class Place(NamedTuple):
+class NumberPlace(NamedTuple):
     """Where a number stands in a line: the texts round the numbers up to it, without their padding."""
 
     texts: tuple[str, ...]
@@ -47,9 +47,9 @@ class Place(NamedTuple):
         return f"the number after {quoted(words[-1])}" if words else "a number with no name"
 
 
-def find_counter(lines: Iterable[str], stamps: Stamps) -> Place | None:
+def find_counter(lines: Iterable[str], stamps: Stamps) -> NumberPlace | None:
     """Of the whole numbers that rise steadily, the one that does so most often, and then the first."""
-    values: dict[Place, list[int]] = defaultdict(list)
+    values: dict[NumberPlace, list[int]] = defaultdict(list)
     for line in lines:
         rest = _with_points(stamps.split(line)[1])
         pieces = _NUMBER.split(rest) if _METRIC.search(rest) else []
@@ -72,8 +72,8 @@ def _is_whole(number: str) -> bool:
     return number.isdigit() and len(number) <= _MOST_DIGITS
 
 
-def _place(pieces: list[str], at: int) -> Place:
-    return Place(tuple(text.strip() for text in pieces[: 2 * at + 1 : 2]))
+def _place(pieces: list[str], at: int) -> NumberPlace:
+    return NumberPlace(tuple(text.strip() for text in pieces[: 2 * at + 1 : 2]))
 
 
 def _steady_rises(numbers: list[int]) -> int:
@@ -85,7 +85,7 @@ def _steady_rises(numbers: list[int]) -> int:
 class UnnamedCounter(MarkReader):
     """Reads the lines that have a number in that place as if they called it a step."""
 
-    def __init__(self, place: Place, stamps: Stamps) -> None:
+    def __init__(self, place: NumberPlace, stamps: Stamps) -> None:
         super().__init__(stamps=stamps)
         self._place = place
 
