@@ -185,6 +185,11 @@ class Instance(Record):
     ebs_baseline_mb_per_s: float | None = None
     ebs_top_mb_per_s: float | None = None
 
+    def completed_by(self, other: Instance) -> Instance:
+        """With what another description of it knows, and this one does not."""
+        unknown = (name for name, value in vars(self).items() if value is None)
+        return replace(self, **{name: getattr(other, name) for name in unknown})
+
 
 @dataclass(frozen=True)
 class Gpus(Record):

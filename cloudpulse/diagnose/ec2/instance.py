@@ -19,10 +19,4 @@ def instance_in(change: Change) -> Instance:
         return then
     described = {volume.id: volume for volume in fuller.volumes}
     volumes = tuple(volume if volume.type else described.get(volume.id, volume) for volume in then.volumes)
-    return replace(
-        then,
-        credit_mode=then.credit_mode or fuller.credit_mode,
-        volumes=volumes or fuller.volumes,
-        ebs_baseline_iops=then.ebs_baseline_iops or fuller.ebs_baseline_iops,
-        ebs_baseline_mb_per_s=then.ebs_baseline_mb_per_s or fuller.ebs_baseline_mb_per_s,
-    )
+    return replace(then.completed_by(fuller), volumes=volumes or fuller.volumes)

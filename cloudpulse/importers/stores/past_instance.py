@@ -69,16 +69,10 @@ def as_it_was(
         else Volume(volume.id, volume.device)
         for volume in then.volumes
     }
+    then = replace(then, credit_mode=mode, volumes=tuple(volumes.values()))
     if recorded is None:
-        return replace(then, credit_mode=mode, volumes=tuple(volumes.values()))
+        return then
     for volume in recorded.volumes:
         fuller = volume if volume.type else volumes.get(volume.id, volume)
         volumes[volume.id] = replace(fuller, device=volume.device or volume.id)
-    return replace(
-        recorded,
-        region=recorded.region or then.region,
-        credit_mode=recorded.credit_mode or mode,
-        volumes=tuple(volumes.values()),
-        ebs_baseline_iops=recorded.ebs_baseline_iops or then.ebs_baseline_iops,
-        ebs_baseline_mb_per_s=recorded.ebs_baseline_mb_per_s or then.ebs_baseline_mb_per_s,
-    )
+    return replace(recorded.completed_by(then), volumes=tuple(volumes.values()))

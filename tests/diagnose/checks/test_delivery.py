@@ -1,6 +1,7 @@
 """Simulated readings of the loads, and what is made of them."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from cloudpulse.diagnose.checks.delivery import Trial, judge_trials
 from cloudpulse.diagnose.checks.figures import Readings, measure
 from cloudpulse.diagnose.checks.health import Machine
 from cloudpulse.diagnose.checks.reference import read_reference
+from cloudpulse.importers.stores.past_instance import as_it_was
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.records import Instance, Volume
 from cloudpulse.probes.load.table import OF_THE_CPU
@@ -87,6 +89,13 @@ def test_a_burstable_type_gives_its_baseline_and_when_that_begins():
 def test_reads_from_ebs_are_held_against_what_aws_promises(records, value, expected, note):
     found = figure("disk_read", [value], {"disk_nvme0n1_mb_per_s": value}, records)
     assert (found.expected, found.note) == (expected, note)
+
+
+def test_limits_that_aws_told_only_later_count_too():
+    bare, described = instance("g5.xlarge")[0], instance("g5.xlarge", GP3, ebs_top_mb_per_s=300)[0]
+    later = replace(described, time=1e12)
+    assert figure("disk_read", [295], {"disk_nvme0n1_mb_per_s": 295}, [bare, later]).expected == 300
+    assert as_it_was(described, bare, {}, []).ebs_top_mb_per_s == 300
 
 
 def test_reads_from_an_instance_store_owe_nothing_to_the_root_volume():
