@@ -288,3 +288,8 @@ def test_a_long_file_is_not_read_in_step_with_the_loaders_workers(tmp_path, monk
     lines = [layout.format(10_000 + at, stamp(ends[at]), wait, wait + 0.3) for at, wait in enumerate(waits)]
     run = finished(tmp_path, ["step,timestamp,data_time\n" * ("," in layout), *lines])
     assert means(run)[DATA_WAIT] == pytest.approx(40, abs=5)
+
+
+def test_a_share_in_percent_is_read_as_one_in_a_growing_table():
+    text = b"step,data_wait_share,loss\n1,35%,0.5\n2,35%,0.4\n3,35%,0.3\n"
+    assert [mark.figures[0][1] for mark in steps_in(text).feed(text)] == pytest.approx([0.35] * 3)

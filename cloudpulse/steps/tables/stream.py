@@ -52,7 +52,7 @@ class EventSteps:
                     yield kind._replace(value=step, stamp=time)
             if values and len(self._figures) < MOST_NAMES:
                 self._figures |= {tag: figure_named(tag) for tag, _ in values}
-            if values and (figures := _shown(best_of(self._figures.items()), dict(values))):
+            if values and (figures := tuple(_shown(best_of(self._figures.items()), dict(values)))):
                 yield Mark(UNCOUNTED, 0.0, figures=figures)
 
 
@@ -103,7 +103,7 @@ class RowSteps:
             yield _PAUSE
             return
         if mark := self._counted(row):
-            yield mark._replace(figures=_shown(self._figures, row))
+            yield mark._replace(figures=tuple(_shown(self._figures, row)))
         is_announced = announces_pause(" ".join(cell for cell in row.values() if isinstance(cell, str)))
         if is_announced or any(_number(row.get(name)) for name in self._pauses):
             yield _PAUSE
@@ -155,16 +155,11 @@ def steps_in(head: bytes) -> EventSteps | RowSteps | None:
     return RowSteps(layout) if candidates(layout.names, Sense.STEP, Sense.EPOCH) else None
 
 
-def _shown(named: Mapping[str, Named], row: Cells) -> tuple[Shown, ...]:
-    return tuple(
-        (
-            each.figure,
-            quantity.value * (quantity.unit.size if quantity.unit and each.factor == 1 else each.factor),
-            0.0,
-        )
-        for name, each in named.items()
-        if (quantity := _quantity(row.get(name)))
-    )
+def _shown(named: Mapping[str, Named], row: Cells) -> Iterator[Shown]:
+    for name, by_name in named.items():
+        if quantity := _quantity(row.get(name)):
+            each = (quantity.unit and figure_named(name, quantity.unit, True)) or by_name
+            yield each.figure, quantity.value * each.factor, 0.0
 
 
 def _quantity(cell: float | str | None) -> Quantity | None:

@@ -13,6 +13,8 @@ _OWN = re.compile(
     r"|  (?:Budget|Costliest|Rate|Start-up|When|Ending|Status|Ranks|Before|During|Where|Gain|Shift|Thread)\b +\S"
     r"|  (?:Cause|Evidence|Each step|Fix|Ruled out|Finding|Note|Unusual|Warning|Also"
     r"|Code|Earlier|Its time|Now|Off|The wait)\b +\S"
+    # A job may begin a line with these too, so they must be padded as a report pads them.
+    r"|  (?:Job|GPU|GPU use|Moved too|Progress|Notes) +(?<=^.{12})\S|The GPU is \d+% idle\b.*, (?:and it|with)"
     # A chart's top row.
     r"| *[\d.,]+ \w+/\w+ [ ▁-█#]+$"
 )
