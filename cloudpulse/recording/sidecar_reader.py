@@ -9,8 +9,6 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from functools import lru_cache
-from itertools import starmap
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +30,7 @@ LARGEST_NUMBER = 1e19
 _FOLDED = bytes.maketrans(b"123456789E", b"000000000e")
 _MANY_DIGITS = b"0" * 19
 
-# Every profile names much the same frames again.
-_shared_frame = lru_cache(maxsize=SHARED_FRAMES)(Frame)
-_frame_values = attrgetter(*(field.name for field in fields(Frame)))
+_FRAME_FIELDS = tuple(field.name for field in fields(Frame))
 
 
 class _PastLimit(Exception):
@@ -57,7 +53,7 @@ def read_sidecar(recording: Path) -> tuple[list[Record], list[str]]:
                 entry = parse(line)
                 if entry["kind"] in kinds and entry.get("record", entry)["kind"] in kinds:
                     records.append(_record(entry, kinds))
-            except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
                 is_being_written = line.startswith(b"{") and not line.endswith(b"\n")
                 damaged += not is_being_written and not line.isspace()
     except _PastLimit as limit:
@@ -80,7 +76,9 @@ def _lines(path: Path) -> Iterator[bytes]:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b"")):
             if (size := size + len(line)) > MOST_WHOLE_BYTES or number >= MOST_LINES:
                 raise _PastLimit(f"{MOST_WHOLE_BYTES >> 20} MiB or {MOST_LINES:,} lines")
-            if time.thread_time() - began > (seconds := most_seconds(stored_bytes, size)):
+            if stored == packed and time.thread_time() - began > (
+                seconds := most_seconds(stored_bytes, size)
+            ):
                 raise _PastLimit(f"{seconds:.0f} s for a gzip file that expands so much")
             yield line
 
@@ -102,12 +100,15 @@ def parse(line: bytes) -> Any:
 
 
 def _record(entry: Any, kinds: Mapping[str, type[Record]]) -> Record:
+    if entry["kind"] == Profile.kind and isinstance(frames := entry["frames"], list):
+        entry["frames"] = [_frame(*map(frame.get, _FRAME_FIELDS)) for frame in frames]
     record = msgspec.convert(entry, kinds[entry["kind"]], str_keys=True)
-    if isinstance(record, OfRank):
-        return replace(record, record=_record(entry["record"], kinds))
-    if isinstance(record, Profile):
-        return replace(record, frames=tuple(starmap(_shared_frame, map(_frame_values, record.frames))))
-    return record
+    return replace(record, record=_record(entry["record"], kinds)) if isinstance(record, OfRank) else record
+
+
+@lru_cache(maxsize=SHARED_FRAMES)  # Every profile names much the same frames again.
+def _frame(*values: Any) -> Frame:
+    return msgspec.convert(dict(zip(_FRAME_FIELDS, values, strict=True)), Frame)
 
 
 def _whole(text: str) -> int:

@@ -1,7 +1,7 @@
 """The cells of `log.csv` as numbers.
 
-Blocks of clean rows go through numpy's parser, or in a big file through pandas', which is faster but
-slow to import. A block with anything odd in it is read cell by cell, so that damage costs only its rows.
+Clean rows are read a block at a time. A block with anything odd in it is read cell by cell, so that damage
+costs only its rows.
 """
 
 from __future__ import annotations
@@ -19,15 +19,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.limits import MOST_CELLS
 from cloudpulse.recording import lines
+from cloudpulse.recording.decimals import read_decimals
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from cloudpulse.model.run import Floats
 
-_BLOCK_BYTES = 2 << 20
-# From about this size, pandas saves more time than its import takes.
-PANDAS_FROM_BYTES = 12 << 20
+# So that a block's arrays stay in the processor's cache.
+_BLOCK_BYTES = 256 << 10
 # Later rows may be shorter than those so far.
 _SPARE = 1.1
 # No measurement is larger, and sums of squares of these still fit a float.
@@ -41,7 +41,6 @@ def read_rows(file: BinaryIO, names: Sequence[str], file_name: str) -> tuple[Flo
     """The rest of the file, one array a column with NaN for an empty cell, and a count of damaged rows."""
     table, filled, damaged = np.empty((len(names), 0)), 0, 0
     start, size = file.tell(), file.seek(0, io.SEEK_END)
-    with_pandas = size >= PANDAS_FROM_BYTES
     file.seek(start)
     cells = 0
     for block in _blocks(file, names):
@@ -49,10 +48,10 @@ def read_rows(file: BinaryIO, names: Sequence[str], file_name: str) -> tuple[Flo
         if cells + len(block) * len(names) > MOST_CELLS < cells + block.count(b"\n") * len(names):
             raise CloudPulseError(f"{file_name} has more than {MOST_CELLS:,} cells. Give a part of it.")
         try:
-            rows = _parse_clean(block, len(names), with_pandas)
+            rows = _parse_clean(block, len(names))
         except ValueError:
             rows = _parse_odd(block, len(names))
-        np.putmask(rows.T, np.abs(rows.T) > _LARGEST_VALUE, np.nan)
+        np.putmask(rows, np.abs(rows) > _LARGEST_VALUE, np.nan)
         has_time = (rows[:, 0] >= 0) & (rows[:, 0] < lines.LATEST_TIME)
         damaged += int(np.count_nonzero(~has_time))
         cells += rows.size
@@ -80,15 +79,20 @@ def _blocks(file: BinaryIO, names: Sequence[str]) -> Iterator[bytes]:
         yield unended + b"\n"
 
 
-def _parse_clean(block: bytes, width: int, with_pandas: bool) -> Floats:
-    """Raises ValueError unless every row is as the agent writes it."""
+def _parse_clean(block: bytes, width: int) -> Floats:
+    """Raises ValueError unless every row has a time in UTC, and a number or nothing in each other column."""
+    block = block.replace(b"\r\n", b"\n") if b"\r" in block else block
     data = np.frombuffer(block, np.uint8)
-    starts = np.concatenate(([0], np.flatnonzero(data == ord("\n"))[:-1] + 1))
-    if np.count_nonzero(data == ord(",")) != len(starts) * (width - 1) or b"\0" in block:
+    ends_row = data == ord("\n")
+    ends = np.flatnonzero(ends_row | (data == ord(",")))
+    row_ends = ends[width - 1 :: width]
+    if np.count_nonzero(ends_row) != len(row_ends) or not ends_row[row_ends].all() or b"\0" in block:
         raise ValueError("not one cell a column")
-    rows = np.empty((len(starts), width), order="F")
-    rows[:, 0] = _parse_times(block, starts)
-    rows[:, 1:] = _with_pandas(block, width) if with_pandas else _with_numpy(block, width)
+    times = _parse_times(block, np.append(0, row_ends[:-1] + 1))
+    lengths = np.diff(ends, prepend=-1) - 1
+    lengths[::width] = 0
+    rows = read_decimals(block, ends, lengths).reshape(-1, width)
+    rows[:, 0] = times
     return rows
 
 
@@ -111,19 +115,6 @@ def _parse_times(block: bytes, starts: NDArray[np.intp]) -> Floats:
     if np.isnan(times).any():
         raise ValueError("not a time")
     return times
-
-
-def _with_numpy(block: bytes, width: int) -> Floats:
-    filled = block.replace(b"\r\n", b"\n").replace(b",,", b",nan,").replace(b",,", b",nan,")
-    texts = filled.replace(b",\n", b",nan\n").decode().split("\n")
-    return np.loadtxt(texts, delimiter=",", comments=None, usecols=range(1, width), ndmin=2)
-
-
-def _with_pandas(block: bytes, width: int) -> Floats:
-    import pandas
-
-    columns = range(1, width)
-    return pandas.read_csv(io.BytesIO(block), header=None, usecols=columns, dtype=np.float64).to_numpy()
 
 
 def _parse_odd(block: bytes, width: int) -> Floats:

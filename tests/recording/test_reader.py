@@ -231,7 +231,6 @@ def test_any_cells_give_rising_readings_or_a_message(tmp_path_factory, names, ro
             assert (np.diff(run.progress.steps) > 0).all()
 
 
-@pytest.mark.parametrize("pandas_from_bytes", [0, 1 << 30], ids=["pandas", "numpy"])
 @pytest.mark.parametrize(
     "damage",
     [
@@ -242,8 +241,7 @@ def test_any_cells_give_rising_readings_or_a_message(tmp_path_factory, names, ro
         "0.5,1,\n",
     ],
 )
-def test_either_parser_reads_a_file_of_many_blocks(path, monkeypatch, pandas_from_bytes, damage):
-    monkeypatch.setattr("cloudpulse.recording.table.PANDAS_FROM_BYTES", pandas_from_bytes)
+def test_damage_in_a_file_of_many_blocks_costs_only_its_row(path, monkeypatch, damage):
     monkeypatch.setattr("cloudpulse.recording.table._BLOCK_BYTES", 200)
     record(path, steady(range(30)))
     lines = path.read_text().splitlines(keepends=True)
