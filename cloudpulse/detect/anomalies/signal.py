@@ -6,11 +6,13 @@ that the rest of the signal sets, and whatever recurs raises that bar.
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from cloudpulse.detect.anomalies.novelty import WINDOW, novel_stretches
 from cloudpulse.model.units import DAY
@@ -42,6 +44,8 @@ LEVEL_BLOCKS = 100
 FEWEST_IN_A_LEVEL_BLOCK = 5
 MOST_LEVELS = 5
 SHORTEST_LEVEL = 3
+# A cut that explains less than this is one through a flat level.
+ROUNDING = 1e-12
 # In standard deviations within the levels. Cutting up a ramp or a wave gives about 3.5.
 SHIFT_DEVIATIONS = 5.0
 # The first level is the usual one if it lasted this share of the time. Otherwise the longest is.
@@ -156,12 +160,10 @@ def _medians_by(groups: Floats, values: Floats) -> Floats:
 
 
 def _bursts(blocks: Floats, floor: float) -> Iterator[_Candidate]:
-    from scipy.ndimage import median_filter
-
     width, finest_bar = 1, 0.0
     while len(blocks) >= width * SECTIONS:
         means = _means(blocks, width)
-        around = median_filter(means, SURROUNDINGS, mode="mirror")
+        around = _running_median(means)
         distances = np.abs(means - around)
         bar = max(_bar(distances), LEAST_STEPS * float(np.median(np.abs(np.diff(means)))), floor)
         finest_bar = finest_bar or bar
@@ -180,6 +182,11 @@ def _bursts(blocks: Floats, floor: float) -> Iterator[_Candidate]:
         width *= SCALE_FACTOR
 
 
+def _running_median(values: Floats) -> Floats:
+    half = SURROUNDINGS // 2
+    return np.sort(sliding_window_view(np.pad(values, half, mode="reflect"), SURROUNDINGS))[:, half]
+
+
 def _bar(distances: Floats) -> float:
     starts = np.arange(SECTIONS) * len(distances) // SECTIONS
     peaks = np.sort(np.maximum.reduceat(distances, starts))[::-1]
@@ -190,14 +197,9 @@ def _bar(distances: Floats) -> float:
 
 
 def _shifts(blocks: Floats, floor: float) -> Iterator[_Candidate]:
-    from sklearn.tree import DecisionTreeRegressor
-
     width = max(len(blocks) // LEVEL_BLOCKS, FEWEST_IN_A_LEVEL_BLOCK)
     means = _means(blocks, width)
-    places = np.arange(len(means)).reshape(-1, 1)
-    tree = DecisionTreeRegressor(max_leaf_nodes=MOST_LEVELS, min_samples_leaf=SHORTEST_LEVEL, random_state=0)
-    leaves = tree.fit(places, (means - means.mean()) / floor).apply(places)
-    cuts = [0, *(np.flatnonzero(np.diff(leaves)) + 1).tolist(), len(means)]
+    cuts = level_cuts((means - means.mean()) / floor)
     # The blocks at a level's ends may be partly of the next.
     insides = [means[first + 1 : stop - 1] for first, stop in pairwise(cuts)]
     spread = np.sqrt(sum(np.var(inside) * len(inside) for inside in insides) / len(np.concatenate(insides)))
@@ -215,6 +217,24 @@ def _shifts(blocks: Floats, floor: float) -> Iterator[_Candidate]:
     for first, stop in spans:
         if abs(height := float(np.median(means[first:stop])) - usual) > bar:
             yield _Candidate(max(first - 1, 0) * width, (stop + 1) * width, usual, height, abs(height) / bar)
+
+
+def level_cuts(values: Floats) -> list[int]:
+    """The edges of a regression tree's leaves: each new cut is the one that explains most.
+
+    scikit-learn's tree gives the same, but its import takes longer than all the rest of an analysis.
+    """
+    cuts, sums = [0, len(values)], np.append(0.0, np.cumsum(values))
+    while len(cuts) <= MOST_LEVELS:
+        explained = np.zeros(len(values))
+        for first, stop in pairwise(cuts):
+            at = np.arange(first + SHORTEST_LEVEL, stop - SHORTEST_LEVEL + 1)
+            jumps = (sums[at] - sums[first]) / (at - first) - (sums[stop] - sums[at]) / (stop - at)
+            explained[at] = jumps**2 * (at - first) * (stop - at) / (stop - first)
+        if explained.max() < ROUNDING:
+            break
+        insort(cuts, int(explained.argmax()))
+    return cuts
 
 
 def _edges(heights: Floats) -> tuple[int, int]:
