@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -75,7 +76,8 @@ def gpu_use(run: Run) -> tuple[GpuUse, ...]:
         edges[-1, 1] = progress.watched_until or edges[-1, 1]
     # A reading is of the interval before it.
     edges = edges.clip(seen[0] - np.median(np.diff(seen)), seen[-1])
-    held = summarise(run.times, run.columns, [(start, end) for start, end in edges.tolist() if start < end])
+    of_gpus = {name: column for name, column in run.columns.items() if name.startswith("gpu")}
+    held = summarise(run.times, of_gpus, [(start, end) for start, end in edges.tolist() if start < end])
     return use_of(Change(None, held, records=run.records), run.gpus.own)
 
 
@@ -86,6 +88,7 @@ def stretch_of(run: Run, spans: Sequence[Span]) -> Stretch:
     return _with_breaks(run, summarise(run.times, run.columns, spans, run.records, pauses))
 
 
+@lru_cache(maxsize=1)  # The budget and the findings each ask.
 def pauses_of(progress: Progress) -> list[Pause]:
     # Views give Python's own floats, with no list of a week's readings.
     times, steps = progress.times.data, progress.steps.data

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # Each holds one run, and a job may be training on this machine.
 MOST_WORKERS = 4
+# Just under DEFAULT_MMAP_THRESHOLD_MAX of mallopt(3).
+LARGEST_REUSED_BYTES = 31 << 20
 
 
 def prepare_to_analyze() -> None:
@@ -31,6 +33,8 @@ def prepare_to_analyze() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Huge pages cost more time and memory than they save on arrays that live so briefly.
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+    # Once glibc has freed a block this large, it reuses smaller ones, and does not fault each array in anew.
+    bytes(LARGEST_REUSED_BYTES)
     # Imports and a long sidecar make many objects and no garbage, so collections are wasted, the last one too.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

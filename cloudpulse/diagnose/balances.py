@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import compress
 from typing import Any, Protocol
 
@@ -32,9 +32,13 @@ class Floats(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
-def plain(values: Any) -> Iterable[float]:
-    """As Python's own floats, which are many times quicker to go through than numpy's."""
-    return values if isinstance(values, list) else memoryview(values)
+def finite(values: Any, of: Any = None) -> list[float]:
+    """As Python's own floats. With `of`, only those in the places where that is finite."""
+    of = values if of is None else of
+    if hasattr(of, "dtype") and hasattr(values, "dtype"):
+        # numpy's arrays may hold a week, and can pick for themselves.
+        return list(values[abs(of) < math.inf].tolist())
+    return list(compress(values, map(math.isfinite, of)))
 
 
 def is_balance(name: str) -> bool:
@@ -45,8 +49,8 @@ def readings(times: Floats, column: Floats, start: float, end: float) -> list[Po
     """Where a reading fills many rows, the first of them."""
     first, stop = bisect_left(times, start), bisect_right(times, end)
     points: list[Point] = []
-    for row in compress(range(first, stop), map(math.isfinite, plain(column[first:stop]))):
-        time, value = float(times[row]), float(column[row])
+    values = column[first:stop]
+    for time, value in zip(finite(times[first:stop], values), finite(values), strict=True):
         if not points or value != points[-1][1] or time - points[-1][0] > PERIOD_S:
             points.append((time, value))
     return points

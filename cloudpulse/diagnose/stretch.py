@@ -221,5 +221,5 @@ def _rows_touching(times: Floats, span: Span) -> range:
 def _measured(column: Floats, ranges: Sequence[range], stride: int) -> list[float]:
     values: list[float] = []
     for rows in ranges:
-        values += filter(math.isfinite, balances.plain(column[rows.start : rows.stop : stride]))
+        values += balances.finite(column[rows.start : rows.stop : stride])
     return values

@@ -258,7 +258,10 @@ class _CopyReader(io.RawIOBase):
 
 
 def _line_ends(chunk: bytes) -> int:
-    return max(chunk.count(b"\n"), b"\r" in chunk and chunk.count(b"\r"))
+    import numpy as np  # Several times faster than `bytes.count`. The commands load this file before numpy.
+
+    data = np.frombuffer(chunk, np.uint8)
+    return max((int(np.count_nonzero(data == end)) for end in b"\n\r" if end in chunk), default=0)
 
 
 def check_line_lengths(name: str, lines: int, size: int) -> None:

@@ -48,7 +48,7 @@ class Sample:
     is_resting: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Progress:
     """A whole run's readings, as arrays of equal length."""
 

@@ -67,13 +67,12 @@ def read_recording(path: Path, open_rows: Callable[[], BinaryIO] | None = None) 
         raise CloudPulseError(f"{path} has times but no measurements. Record again with `cloudpulse watch`.")
 
     _fill_rests(columns)
+    _fill_printed(times, columns)
     steps, rates, ages = (columns.pop(name, None) for name in (signals.STEP, signals.RATE, signals.STEP_AGE))
     aside, left = columns.pop(signals.ASIDE, None), columns.pop(signals.STEPS_LEFT, None)
     sampled = np.zeros(len(times), dtype=bool)
     for name in columns.keys() - signals.PRINTED:
         sampled |= ~np.isnan(columns[name])
-    for name in columns.keys() & signals.PRINTED:
-        columns[name][:] = filled_back(times, columns[name], times)
     holes = np.maximum(find_holes(times, sampled), np.diff(times, prepend=times[0]) * set_back)
     progress = progress_from_columns(times, steps, rates, ages, holes)
     awaited = _awaited(times, steps, ages)
@@ -111,6 +110,12 @@ def _fill_rests(columns: dict[str, Floats]) -> None:
     for name in filter(rest.holds, columns):
         empty = resting[np.isnan(columns[name][resting])]
         columns[name][empty] = columns[name][last_full[empty]]
+
+
+def _fill_printed(times: Floats, columns: dict[str, Floats]) -> None:
+    for name in columns.keys() & signals.PRINTED:
+        if np.isnan(columns[name]).any():
+            columns[name][:] = filled_back(times, columns[name], times)
 
 
 def _steps_left(steps: Floats, left: Floats) -> float | None:
