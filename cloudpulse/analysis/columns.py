@@ -9,7 +9,7 @@ from cloudpulse.diagnose.companions import with_doubt
 from cloudpulse.model import signals
 from cloudpulse.model.report import Report
 from cloudpulse.model.run import ColumnReading
-from cloudpulse.model.text import quoted
+from cloudpulse.model.text import quoted, some_of
 
 # More would push the verdict off the screen. The JSON has all.
 MOST_TOLD = 8
@@ -38,9 +38,7 @@ def _note(columns: Sequence[ColumnReading]) -> list[str]:
 
 
 def _listed(title: str, items: Sequence[str], joint: str) -> str:
-    items = list(dict.fromkeys(items))
-    more = f" and {len(items) - MOST_TOLD} more" if len(items) > MOST_TOLD else ""
-    return f"{title}: {joint.join(items[:MOST_TOLD])}{more}."
+    return f"{title}: {some_of(list(dict.fromkeys(items)), MOST_TOLD, joint)}."
 
 
 def _told(each: ColumnReading) -> str:

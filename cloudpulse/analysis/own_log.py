@@ -9,7 +9,8 @@ from pathlib import PurePath
 
 import numpy as np
 
-from cloudpulse.importers.grouping import RunPart, separate_runs, span_of
+from cloudpulse.importers.grouping import RunPart, separate_runs
+from cloudpulse.importers.spans import span_of
 from cloudpulse.model.records import StepSource
 from cloudpulse.model.run import Run
 

@@ -21,8 +21,8 @@ from cloudpulse.detect.scale import SENSITIVITY
 from cloudpulse.importers.excerpt import between, outline
 from cloudpulse.importers.files import check_corrections, read_files
 from cloudpulse.importers.folder import FoundRun, is_one_run, runs_in
-from cloudpulse.importers.grouping import span_of
 from cloudpulse.importers.hints import Hints
+from cloudpulse.importers.spans import span_of
 from cloudpulse.importers.stores.window import moment_of
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.records import JobFacts

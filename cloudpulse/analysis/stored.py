@@ -15,8 +15,9 @@ from cloudpulse.analysis.ending import ended
 from cloudpulse.analysis.run_list import Request, listed
 from cloudpulse.analysis.timeline import timeline
 from cloudpulse.detect.scale import SENSITIVITY
-from cloudpulse.importers.grouping import SKEW_S, RunPart, span_of
+from cloudpulse.importers.grouping import SKEW_S, RunPart
 from cloudpulse.importers.join import join
+from cloudpulse.importers.spans import span_of
 from cloudpulse.importers.stores.notes import stored_runs
 from cloudpulse.model.cause import CauseId, Confidence
 from cloudpulse.model.ending import EndingId

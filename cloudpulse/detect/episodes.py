@@ -149,9 +149,7 @@ def _split_off_start(progress: Progress) -> tuple[Episode | None, Progress]:
     started = float(times[0]) if progress.job_started is None and first else progress.job_started
     if started is None or times[first] - started < SLOW_START.seconds:
         return None, progress
-    rest = replace(
-        progress, times=times[first:], steps=steps[first:], after_break=progress.after_break[first:]
-    )
+    rest = progress.only(slice(first, None))
     trace = build_trace(rest)
     if trace is None:
         return None, progress

@@ -41,8 +41,7 @@ def with_ending(run: Run, source: Source, training: Training | None) -> Run:
         later = found.time - stamp if found.time and stamp else 0.0
         time = progress.watched_until or float(progress.times[-1])
         time = float(progress.times[-1]) + later if 0 < later < LONGEST_SILENCE else time
-        step = int(progress.steps[-1]) if progress.has_counter and progress.unit == "it" else None
-        found = replace(found, time=time if run.has_clock else _dated(found.time), step=step)
+        found = replace(found, time=time if run.has_clock else _dated(found.time), step=progress.last_step)
     note = _lost_loss(source) if training and _last_finite(LineSplitter().split_raw(tail))[1] else None
     return replace(run, ending=found, notes=(note,) if note else run.notes)
 

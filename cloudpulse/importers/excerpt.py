@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cloudpulse.importers.grouping import span_of
+from cloudpulse.importers.arrays import measured
+from cloudpulse.importers.spans import span_of
 from cloudpulse.model.records import GpuError, JobEnded, Neighbours, OfRank, Profile, Record, Records
 from cloudpulse.model.run import Progress, Run
 
@@ -32,7 +33,7 @@ def between(run: Run, start: float, end: float) -> Run:
         run,
         progress=run.progress and _steps_between(run.progress, start, end),
         times=run.times[rows],
-        columns={name: values for name, values in columns.items() if not np.isnan(values).all()},
+        columns=measured(columns),
         records=Records(records),
         awaited=awaited and (awaited[0], min(awaited[1], end)),
         ending=ending,
@@ -52,9 +53,7 @@ def _steps_between(progress: Progress, start: float, end: float) -> Progress | N
         return None
     kept = slice(first if first < stop else max(int(stop) - BEFORE_A_STALL, 0), stop)
     return replace(
-        progress,
-        times=progress.times[kept],
-        steps=progress.steps[kept],
+        progress.only(kept),
         after_break=np.append(False, progress.after_break[kept][1:]),
         job_started=None if kept.start else progress.job_started,
     )
@@ -65,8 +64,7 @@ def outline(run: Run) -> Run:
     progress = run.progress
     if progress and (readings := len(progress.times)) > OUTLINE_READINGS:
         kept = np.r_[0, np.linspace(1, readings - 1, OUTLINE_READINGS, dtype=int)]
-        times, steps, breaks = progress.times[kept], progress.steps[kept], progress.after_break[kept]
-        progress = replace(progress, times=times, steps=steps, after_break=breaks)
+        progress = progress.only(kept)
     ends = [0, -1] if len(run.times) else []
     profiles = [each for each in map(_bare, run.records) if isinstance(each, Profile)]
     files = {frame.file: frame for profile in profiles for frame in profile.frames}

@@ -15,12 +15,11 @@ from pathlib import PurePath
 import numpy as np
 
 from cloudpulse.endings.first_cause import GRACE_SECONDS
+from cloudpulse.importers.spans import are_side_by_side, span_of
 from cloudpulse.model import signals
 from cloudpulse.model.records import JobFacts, RankFacts, StepSource
-from cloudpulse.model.run import Run, Span
+from cloudpulse.model.run import Run
 
-# Of the shorter one. Less is one recording that ends as the next begins.
-SIDE_BY_SIDE = 0.5
 # Ranks whose rates are further apart than this, all the time, do not wait for each other.
 IN_STEP = 1.5
 # Rates are compared in this many slices of the shared time.
@@ -75,14 +74,6 @@ def separate_runs(runs: Sequence[Run]) -> list[list[int]]:
     return [sorted(group) for group in groups] + [[place] for place, found in owners.items() if not found]
 
 
-def span_of(run: Run) -> Span:
-    """From its first reading of anything to its last."""
-    series = (run.times, run.progress.times if run.progress else run.times)
-    ends = [float(times[at]) for times in series if len(times) for at in (0, -1)]
-    ends = ends or [(run.ending and run.ending.time) or 0.0]
-    return min(ends), max(ends)
-
-
 def is_named_after(run: Run, other: Run) -> bool:
     word = re.escape(PurePath(other.name).stem)
     return re.search(rf"(?<![A-Za-z0-9]){word}(?![A-Za-z0-9])", PurePath(run.name).stem) is not None
@@ -132,8 +123,7 @@ def _link(first: RunPart, second: RunPart) -> _Link:
         return _Link.SAME
     if len({each.job.name for each in (first, second) if each.job and each.pids}) > 1:
         return _Link.APART
-    shared = min(first.span[1], second.span[1]) - second.span[0]
-    if shared > SIDE_BY_SIDE * min(end - start for start, end in (first.span, second.span)):
+    if are_side_by_side(first.span, second.span):
         return _side_by_side(first, second)
     if first.ranks and second.ranks and not first.has_place_of(second):
         return _Link.NONE

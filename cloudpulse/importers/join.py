@@ -12,9 +12,11 @@ from itertools import pairwise, product
 import numpy as np
 
 from cloudpulse.endings.first_cause import ending_of
+from cloudpulse.importers.arrays import interval
 from cloudpulse.importers.dated import shifted
 from cloudpulse.importers.grouping import RunPart
-from cloudpulse.importers.merge import interval, merge_signals
+from cloudpulse.importers.merge import merge_signals
+from cloudpulse.importers.spans import overlap, shorter
 from cloudpulse.model.records import Records
 from cloudpulse.model.run import Progress, Run, Span, TimeDoubt
 from cloudpulse.model.text import duration, iso_time
@@ -62,7 +64,7 @@ def join(runs: Sequence[Run]) -> Run:
         warnings=tuple(dict.fromkeys(warnings)),
         awaited=None if progress else next((run.awaited for run in joined if run.awaited), None),
         may_be_misaligned=any(
-            not (lead.has_zone and run.has_zone) and _overlap(_span(whole), _span(run)) > 0
+            not (lead.has_zone and run.has_zone) and overlap(_span(whole), _span(run)) > 0
             for run, _ in doubted
         ),
         joined=tuple(name for run in every for name in (run.name, *run.joined)),
@@ -87,15 +89,6 @@ def _span(run: Run) -> Span:
     return float(run.times[0]) - interval(run.times), float(run.times[-1])
 
 
-def _overlap(one: Span, other: Span, shift: float = 0.0) -> float:
-    """The seconds that they share once `other` is shifted; negative for the gap between them."""
-    return min(one[1], other[1] + shift) - max(one[0], other[0] + shift)
-
-
-def _shorter(one: Span, other: Span) -> float:
-    return min(one[1] - one[0], other[1] - other[0])
-
-
 def _settle_doubts(runs: list[Run], warnings: list[str]) -> list[Run]:
     """Read each file's stamps in the way that shares most time with the file that is least in doubt."""
     anchor = min(
@@ -105,7 +98,7 @@ def _settle_doubts(runs: list[Run], warnings: list[str]) -> list[Run]:
     settled = []
     for run in runs:
         ways = [_shifts(doubt, _span(run), target) for doubt in run.time_doubts]
-        shared = {sum(each): round(_overlap(target, _span(run), sum(each))) for each in product(*ways)}
+        shared = {sum(each): round(overlap(target, _span(run), sum(each))) for each in product(*ways)}
         best = [shift for shift, seconds in shared.items() if seconds == max(shared.values())]
         is_undated = any(doubt.shifts is None for doubt in run.time_doubts)
         if run is not anchor and (is_undated or (len(best) == 1 and shared[best[0]] > 0)):
@@ -166,7 +159,7 @@ def _one_after_another(ranked: Sequence[Run], warnings: list[str]) -> list[Run]:
         same = [
             other
             for other in kept
-            if _overlap(_span(other), span) >= SAME_STRETCH * _shorter(_span(other), span)
+            if overlap(_span(other), span) >= SAME_STRETCH * shorter(_span(other), span)
         ]
         if same:
             warnings.append(f"{run.name} covers the same time as {same[0].name}, whose steps were used.")
@@ -220,10 +213,10 @@ def _chain(runs: Sequence[Run]) -> Progress | None:
 
 def _clock_warnings(lead: Run, run: Run) -> list[str]:
     target, span = _span(lead), _span(run)
-    shared, most = _overlap(target, span), _shorter(target, span)
+    shared, most = overlap(target, span), shorter(target, span)
     zoneless = lead if run.has_zone else run
     if shared >= FAIR_OVERLAP * most:
-        fits_elsewhere = max(_overlap(target, span, -HOUR), _overlap(target, span, HOUR)) >= most
+        fits_elsewhere = max(overlap(target, span, -HOUR), overlap(target, span, HOUR)) >= most
         if zoneless.has_zone or not fits_elsewhere:
             return []
         return [
@@ -237,7 +230,7 @@ def _clock_warnings(lead: Run, run: Run) -> list[str]:
     ]
     text = f"{lead.name} and {run.name} {fact}: {ranges[0]}, and {ranges[1]}."
     shift = _zone_shift(target, span)
-    if (lead.has_zone and run.has_zone) or _overlap(target, span, shift) < FAIR_OVERLAP * most:
+    if (lead.has_zone and run.has_zone) or overlap(target, span, shift) < FAIR_OVERLAP * most:
         return [text if shared > 0 else f"{text} Check that they are from the same run."]
     hours = f"{abs(shift) / 3600:g} h {'later' if shift > 0 else 'earlier'}"
     doubt = "may differ" if shared > 0 else "probably differ"
@@ -254,7 +247,7 @@ def _clock_warnings(lead: Run, run: Run) -> list[str]:
 def _zone_shift(target: Span, span: Span) -> float:
     """Of the shifts that overlap about equally well, a whole hour that best lines up the files' middles."""
     shifts = range(-WIDEST_ZONE_SHIFT, WIDEST_ZONE_SHIFT + 1, HALF_HOUR)
-    best = max(_overlap(target, span, shift) for shift in shifts)
-    good = [shift for shift in shifts if _overlap(target, span, shift) >= best - 0.02 * abs(best)]
+    best = max(overlap(target, span, shift) for shift in shifts)
+    good = [shift for shift in shifts if overlap(target, span, shift) >= best - 0.02 * abs(best)]
     apart = (sum(target) - sum(span)) / 2
     return min(good, key=lambda shift: (shift % 3600 != 0, abs(shift - apart)))

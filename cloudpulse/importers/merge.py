@@ -2,46 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 import numpy as np
 
+from cloudpulse.importers.arrays import all_times, interval
 from cloudpulse.model import signals
-from cloudpulse.model.run import Run
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
+from cloudpulse.model.run import Floats, Run
 
 # A row that comes later than this many usual intervals follows a gap, and describes one interval only.
 LATEST_ROW = 2.5
 # Each file may speak of another volume or bucket, and the emptiest is the one that throttles.
 LOWEST_COUNTS = (signals.EBS_BURST_BALANCE, signals.EBS_INSTANCE_BALANCE)
-
-
-def interval(times: Floats) -> float:
-    """The usual time between rows, or 0 for a single row."""
-    return float(np.median(np.diff(times))) if len(times) > 1 else 0.0
-
-
-def total(parts: Sequence[Floats]) -> Floats:
-    """The sum of those that were measured."""
-    return np.where(np.isnan(parts).all(axis=0), np.nan, np.nansum(parts, axis=0))
-
-
-def all_times(each: Iterable[Floats]) -> Floats:
-    return np.unique(np.concatenate([np.empty(0), *each]))
-
-
-def on_rows(times: Floats, parts: Iterable[tuple[str, Floats, Floats]]) -> dict[str, Floats]:
-    """A column for each name that has a number. A part is a name, some of the times, and its values at them."""
-    columns: dict[str, Floats] = {}
-    for name, at, values in parts:
-        if (known := np.isfinite(values)).any():
-            if name not in columns:
-                columns[name] = np.full(len(times), np.nan)
-            columns[name][np.searchsorted(times, at[known])] = values[known]
-    return columns
 
 
 def merge_signals(runs: Sequence[Run]) -> tuple[Floats, dict[str, Floats]]:

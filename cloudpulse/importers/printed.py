@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cloudpulse.model.run import Progress, Reading
+from cloudpulse.importers.arrays import measured
+from cloudpulse.model.run import Floats, Progress, Reading
 from cloudpulse.model.signals import PRINTED
 from cloudpulse.recording.steps import filled_back
 from cloudpulse.steps.figures import Named
 from cloudpulse.steps.mark import EPOCH, Shown
 from cloudpulse.steps.printed import Printed, rates_alone
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 # Of a longer table, this many rows tell its figures.
 MOST_ROWS = 10_000
@@ -37,9 +34,7 @@ def printed_columns(readings: Sequence[Reading], start: float | None) -> tuple[F
     before_last = np.repeat(np.cumsum(repeats), repeats) - 1 - np.arange(repeats.sum())
     rows = np.repeat(times[at], repeats) - before_last * np.repeat(stepping / repeats, repeats)
     columns = {name: np.array([each.get(name, np.nan) for _, each in told]) for name in PRINTED}
-    return rows + (start or 0.0), {
-        name: np.repeat(values, repeats) for name, values in columns.items() if not np.isnan(values).all()
-    }
+    return rows + (start or 0.0), {name: np.repeat(each, repeats) for name, each in measured(columns).items()}
 
 
 def logged_columns(

@@ -10,8 +10,9 @@ from pathlib import PurePath
 
 import numpy as np
 
-from cloudpulse.importers.grouping import SIDE_BY_SIDE, RunPart, is_named_after
+from cloudpulse.importers.grouping import RunPart, is_named_after
 from cloudpulse.importers.join import join
+from cloudpulse.importers.spans import are_side_by_side
 from cloudpulse.model import signals
 from cloudpulse.model.ranks import RankSplitter, split_column, split_values
 from cloudpulse.model.records import JobFacts, OfRank, Records
@@ -103,8 +104,7 @@ def _are_peers(one: Run, other: Run) -> bool:
 def _side_by_side(one: Run, other: Run) -> bool:
     if not (one.has_clock and other.has_clock and _has_samples(one) and _has_samples(other)):
         return False
-    overlap = min(one.times[-1], other.times[-1]) - max(one.times[0], other.times[0])
-    return bool(overlap > SIDE_BY_SIDE * min(one.times[-1] - one.times[0], other.times[-1] - other.times[0]))
+    return are_side_by_side(*((float(run.times[0]), float(run.times[-1])) for run in (one, other)))
 
 
 def _has_samples(run: Run) -> bool:

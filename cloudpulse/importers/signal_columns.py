@@ -6,11 +6,11 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cloudpulse.importers.merge import LOWEST_COUNTS, interval, total
+from cloudpulse.importers.arrays import interval, per_second, rises_and_falls, total
+from cloudpulse.importers.merge import LOWEST_COUNTS
 from cloudpulse.importers.signal_names import (
     CPU_IDLE,
     FAHRENHEIT,
@@ -23,13 +23,10 @@ from cloudpulse.importers.signal_names import (
 )
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.model.run import ColumnReading, Run
+from cloudpulse.model.run import ColumnReading, Floats, Run
 from cloudpulse.model.text import count, printable, quoted
 from cloudpulse.steps.labels import Sense, meaning_of
 from cloudpulse.steps.units import UNITS, Dimension, Unit
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 TRAINING_METRIC = re.compile(
     r"loss|(?<![a-z])(lr|learning.?rate|acc|accuracy|ppl|reward)(?![a-z])", re.IGNORECASE
@@ -248,16 +245,9 @@ class _SignalReader:
         level = np.quantile(steal.known, 0.9) if is_ours else np.median(steal.known[:RISES_OF_A_TOTAL])
         return bool(level >= STEAL_OF_NO_CREDITS_PCT)
 
-    def _per_second(self, each: _NamedColumn) -> Floats:
-        rows = np.flatnonzero(each.values >= 0)
-        gains, seconds = np.diff(each.values[rows]), np.diff(self._run.times[rows])
-        rates = np.full(len(each.values), np.nan)
-        rates[rows[1:]] = gains / np.where((gains >= 0) & (seconds > 0), seconds, np.nan)
-        return rates
-
     def _from_total(self, each: _NamedColumn) -> None:
         signal, unit, wanted = each.name.signal, each.name.unit, unit_of(each.name.signal)
-        rates, each.how = self._per_second(each), "as a running total"
+        rates, each.how = per_second(each.values, self._run.times), "as a running total"
         if signal in (*CPU_TIMES, signals.JOB_CPU):
             # /proc/stat has whole ticks, and psutil seconds.
             unit = unit or (UNITS["s"] if (each.known % 1).any() else TICKS)
@@ -279,7 +269,7 @@ class _SignalReader:
             return 1
         if CPU_IDLE in self._raw and any("mode" in mode.name.ideas for mode in self._modes):
             # The time in all modes, idle among them, adds up to the number of CPUs.
-            together = total([self._per_second(mode) for mode in self._modes]) * unit.size
+            together = total([per_second(mode.values, self._run.times) for mode in self._modes]) * unit.size
             return max(round(float(np.nanmedian(together))), 1)
         # Rounded times make single rows too high.
         least, most = np.nanquantile(cores, [0.1, 0.9])
@@ -352,7 +342,7 @@ def _is_total(each: _NamedColumn) -> bool:
     if unit and unit.measure is not (Dimension.TIME if is_time else Dimension.SIZE):
         return False
     known = each.known[each.known >= 0]
-    rises, falls = int((np.diff(known) > 0).sum()), int((np.diff(known) < 0).sum())
+    rises, falls = rises_and_falls(known)
     if falls * RISES_FOR_A_RESET > rises or not len(known):
         return False
     if is_time and (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
+import json
 import math
 import os
 import stat
@@ -48,14 +49,6 @@ LONGEST_LINE = 1 << 20
 MOST_CELLS_A_BYTE = 2
 UNPACK_IT = "If it is a log, unpack it and name that."
 GZIP_MAGIC = b"\x1f\x8b"
-# UTF-32's marks begin with UTF-16's, so they come first.
-BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 class TooLarge(CloudPulseError):
@@ -113,9 +106,8 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        for mark, encoding in BYTE_ORDER_MARKS:
-            if self.head.startswith(mark):
-                return encoding
+        if (marked := json.detect_encoding(self.head)) in ("utf-32", "utf-16", "utf-8-sig"):
+            return marked
         start = self.head[:400]
         for encoding, text, zeros in (
             ("utf-16-le", start[::2], start[1::2]),
@@ -173,14 +165,19 @@ class Source:
     def _counted_chunks(self) -> Iterator[tuple[bytes, int]]:
         """Each with the lines up to its end."""
         decoder = codecs.getincrementaldecoder(self.encoding)("replace")
+        lines = size = 0
+        for piece in self.pieces(CHUNK_BYTES):
+            chunk = piece if self.encoding == "utf-8" else decoder.decode(piece).encode()
+            check_line_lengths(self.name, lines := lines + _line_ends(chunk), size := size + len(piece))
+            yield chunk, lines
+
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """The bytes as they are."""
         watcher = READ_SO_FAR.get() or ReadSoFar()
-        lines = 0
         with self.open() as file:
-            while chunk := file.read(CHUNK_BYTES):
+            while piece := file.read(size):
                 watcher.name, watcher.share = self.name, file.tell() / max(self.size, file.tell())
-                chunk = chunk if self.encoding == "utf-8" else decoder.decode(chunk).encode()
-                check_line_lengths(self.name, lines := lines + _line_ends(chunk), file.tell())
-                yield chunk, lines
+                yield piece
 
     @cached_property
     def shape(self) -> Shape:

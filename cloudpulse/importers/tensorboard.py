@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from cloudpulse.importers.printed import logged_columns
 from cloudpulse.importers.progress import progress_of
 from cloudpulse.importers.source import CHUNK_BYTES, Source, open_source
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.model.run import Run
+from cloudpulse.model.run import Floats, Run
 from cloudpulse.model.text import quoted
 from cloudpulse.recording.clock_steps import set_back_warnings, undo_clock_steps
 from cloudpulse.steps.counters import CounterSet
@@ -27,9 +27,6 @@ from cloudpulse.steps.mark import Mark, Purpose
 from cloudpulse.steps.tables.tags import Axes, kind_of, unit_of
 from cloudpulse.steps.tables.tensorboard import EventStream, Logged, is_event_file
 from cloudpulse.steps.words import names_evaluation
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 MOST_NAMED = 8
 # A tag whose values come this many times closer together than the training's is a plot, logged in one go.

@@ -115,6 +115,11 @@ class ProgressSummary:
     steps_left: float | None = None
 
     @property
+    def rate(self) -> float:
+        """The one to tell, where there is room for one only."""
+        return self.overall_rate or self.median_rate
+
+    @property
     def seconds_left(self) -> float | None:
         return self.steps_left / self.overall_rate if self.steps_left and self.overall_rate else None
 

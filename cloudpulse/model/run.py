@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from cloudpulse.model.ending import Ending
 from cloudpulse.model.records import Record, Records
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    Floats = NDArray[np.float64]
-    Flags = NDArray[np.bool_]
-
+# Quoted, so that they can be imported without numpy.
+Floats: TypeAlias = "NDArray[np.float64]"
+Flags: TypeAlias = "NDArray[np.bool_]"
+Rows: TypeAlias = "NDArray[np.intp]"
 Span = tuple[float, float]
 
 
@@ -70,6 +71,16 @@ class Progress:
     restarts: tuple[float, ...] = ()
     # At the last reading, where the job prints a total for the whole run.
     steps_left: float | None = None
+
+    @property
+    def last_step(self) -> int | None:
+        """Where the count is one of steps that the user would know."""
+        return int(self.steps[-1]) if self.has_counter and self.unit == "it" else None
+
+    def only(self, kept: slice | Rows) -> Progress:
+        return replace(
+            self, times=self.times[kept], steps=self.steps[kept], after_break=self.after_break[kept]
+        )
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from datetime import datetime, timezone
 from functools import lru_cache
 from itertools import groupby
@@ -52,6 +53,10 @@ def count(amount: float, noun: str) -> str:
     if shown == "1":
         return f"1 {noun}"
     return f"{shown} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def some_of(items: Sequence[str], most: int, joint: str = ", ") -> str:
+    return joint.join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def iso_time(seconds: float) -> str:

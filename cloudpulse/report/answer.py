@@ -70,6 +70,11 @@ def death_of(report: Report) -> Ending | None:
     return ending if ending.is_death else None
 
 
+def has_died(report: Report) -> bool:
+    """Of something other than Ctrl-C."""
+    return (ending := death_of(report)) is not None and ending.id is not EndingId.INTERRUPTED
+
+
 def idles_most(report: Report) -> bool:
     """Whether idle GPUs head the report: they cost far more than all its incidents, and those are over."""
     idle = _idle_gpus(report.findings)
@@ -121,21 +126,20 @@ def worst_incident(report: Report) -> str:
 
 
 def _with_a_gain(told: str, findings: Sequence[Cause]) -> str:
-    best = _promising(findings)
+    best = promising(findings)
     both = f"{told}; it could {'' if best.at_start else 'also '}be {gain(best)}." if best else ""
     return both if 0 < len(both) <= VERDICT_WIDTH else f"{told}."
 
 
-def _promising(findings: Sequence[Cause]) -> Cause | None:
+def promising(findings: Sequence[Cause]) -> Cause | None:
     return next((finding for finding in findings if gain(finding)), None)
 
 
 def held_back(progress: ProgressSummary | None, findings: Sequence[Cause]) -> str:
     if hang := next((each for each in findings if each.subject == A_HANG), None):
         return f"The job seems hung{'' if hang.rank is None else f': look at rank {hang.rank}'}."
-    pace = progress and (progress.overall_rate or progress.median_rate)
-    seen = rate(pace, progress.unit) if progress and pace else None
-    best, idle = _promising(findings), _idle_gpus(findings)
+    seen = rate(progress.rate, progress.unit) if progress and progress.rate else None
+    best, idle = promising(findings), _idle_gpus(findings)
     if idle and idle.gpu_idle:
         seen = f"The GPU is {idle.gpu_idle:.0%} idle{f' at {seen}' if seen else ''}"
     if best:
@@ -163,8 +167,7 @@ def _no_slowdown(report: Report) -> str:
 def is_healthy(report: Report) -> bool:
     """A steady rate does not show it: most slow jobs are slow from their first step."""
     is_steady = report.progress is not None and report.progress.readings >= FEW_READINGS
-    has_failed = (ending := death_of(report)) and ending.id is not EndingId.INTERRUPTED
-    is_troubled = report.incidents or report.findings or leading_shift(report) or has_failed
+    is_troubled = report.incidents or report.findings or leading_shift(report) or has_died(report)
     return is_steady and not is_troubled and rests_on_stacks(report.budget)
 
 

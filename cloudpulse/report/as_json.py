@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cloudpulse.model import steady_clock
 from cloudpulse.model.budget import Budget, FunctionShare, Phase
@@ -16,6 +16,9 @@ from cloudpulse.model.report import GpuUse, Incident, JobSummary, ProgressSummar
 from cloudpulse.model.text import iso_time, printable
 from cloudpulse.report import answer
 from cloudpulse.report.gpus import gpu_line
+
+if TYPE_CHECKING:
+    from cloudpulse.diagnose.checks.health import Health
 
 SCHEMA = 1
 
@@ -64,6 +67,19 @@ def report_json(report: Report) -> Json:
             }
             for each in report.columns
         ],
+    }
+
+
+def standing_json(seen: Report | Health) -> Json:
+    """The keys of a report that `compare` and `check` give too."""
+    return {
+        "job": seen.job and job_json(seen.job),
+        "progress": progress_json(seen.progress),
+        "budget": budget_json(seen.budget),
+        "gpu": gpu_json(seen.gpus),
+        "findings": [cause_json(finding) for finding in seen.findings],
+        "ranks": ranks_json(seen.ranks),
+        "ending": seen.ending and ending_json(seen.ending),
     }
 
 

@@ -9,19 +9,7 @@ from cloudpulse.model.comparison import Aspect, ComparedRun, Comparison, Differe
 from cloudpulse.model.report import Incident
 from cloudpulse.model.text import duration, printable
 from cloudpulse.report import answer, budget, contrast, measures, wording
-from cloudpulse.report.as_json import (
-    SCHEMA,
-    Json,
-    budget_json,
-    cause_json,
-    ending_json,
-    gpu_json,
-    incident_json,
-    job_json,
-    progress_json,
-    ranks_json,
-    rounded,
-)
+from cloudpulse.report.as_json import SCHEMA, Json, incident_json, rounded, standing_json
 from cloudpulse.report.terminal import Screen
 
 LABELS = {
@@ -40,9 +28,9 @@ def comparison_lines(comparison: Comparison, screen: Screen) -> list[str]:
 
 def _lines(comparison: Comparison, screen: Screen, most: int) -> list[str]:
     lines = screen.verdict(answer.verdict(comparison), "red" if comparison.is_slowdown else "green")
-    lines += screen.bar("Budget A", comparison.a.report.budget) + screen.bar(
-        "Budget B", comparison.b.report.budget
-    )
+    runs = (("A", comparison.a), ("B", comparison.b))
+    for label, run in runs:
+        lines += screen.bar(f"Budget {label}", run.report.budget)
     for label, text in (*contrast.jobs(comparison), *contrast.gpus(comparison)):
         lines += screen.field(label, text)
     gap = comparison.gap
@@ -54,7 +42,6 @@ def _lines(comparison: Comparison, screen: Screen, most: int) -> list[str]:
     if gap and gap.ruled_out and most > 1:
         lines += screen.field("Ruled out", f"{wording.cause_names(gap.ruled_out)}.")
     lines += screen.field("Noise", contrast.noise(comparison))
-    runs = (("A", comparison.a), ("B", comparison.b))
     lines += screen.field(
         "Runs", "; ".join(f"{label} is {run.name} ({duration(run.seconds)})" for label, run in runs)
     )
@@ -117,13 +104,7 @@ def _run_json(run: ComparedRun) -> Json:
         "name": run.name,
         "rate": rounded(run.rate),
         "seconds": rounded(run.seconds),
-        "job": job_json(run.report.job),
-        "progress": progress_json(run.report.progress),
-        "budget": budget_json(run.report.budget),
-        "gpu": gpu_json(run.report.gpus),
-        "findings": [cause_json(finding) for finding in run.report.findings],
-        "ranks": ranks_json(run.report.ranks),
-        "ending": run.report.ending and ending_json(run.report.ending),
+        **standing_json(run.report),
     }
 
 

@@ -10,10 +10,7 @@ from cloudpulse.model.report import Incident
 from cloudpulse.model.text import duration
 from cloudpulse.report.gpus import gpu_line
 from cloudpulse.report.measures import level
-from cloudpulse.report.wording import (
-    factor,
-    loss,
-)
+from cloudpulse.report.wording import factor, loss
 
 
 def differences(comparison: Comparison) -> list[Difference]:

@@ -10,18 +10,7 @@ from cloudpulse.diagnose.checks.health import NO_EC2, NO_GPU, OF_A_LOAD, Check, 
 from cloudpulse.model.cause import CauseId
 from cloudpulse.model.text import count, duration, printable
 from cloudpulse.report import answer, wording
-from cloudpulse.report.as_json import (
-    SCHEMA,
-    Json,
-    budget_json,
-    cause_json,
-    ending_json,
-    fix_json,
-    gpu_json,
-    job_json,
-    progress_json,
-    ranks_json,
-)
+from cloudpulse.report.as_json import SCHEMA, Json, fix_json, standing_json
 from cloudpulse.report.delivery import as_check, delivery_json, delivery_verdict
 from cloudpulse.report.gpus import gpu_line
 from cloudpulse.report.terminal import (
@@ -52,14 +41,8 @@ def health_json(health: Health) -> Json:
     return {
         "schema": SCHEMA,
         "verdict": printable(verdict(health)),
-        "job": health.job and job_json(health.job),
         "rate": health.progress and health.progress.overall_rate,
-        "progress": progress_json(health.progress),
-        "budget": budget_json(health.budget),
-        "gpu": gpu_json(health.gpus),
-        "findings": [cause_json(finding) for finding in health.findings],
-        "ranks": ranks_json(health.ranks),
-        "ending": health.ending and ending_json(health.ending),
+        **standing_json(health),
         "checks": [_check_json(check) for check in health.checks],
         "warnings": list(health.warnings),
         **(delivery_json(health.delivery) if health.delivery else {}),

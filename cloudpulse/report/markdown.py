@@ -28,12 +28,14 @@ AS_CODE = re.compile(r"`([^`]+)`|((?<!\S)\S*(?:@|://|www\.|#\d)\S*)")
 
 
 def markdown(result: Report | Comparison) -> str:
-    blocks = [f"### {_text(answer.title(result))}"]
-    blocks += _comparison(result) if isinstance(result, Comparison) else _report(result)
+    blocks = _comparison(result) if isinstance(result, Comparison) else _report(result)
     remarks = [("Note", result.notes), ("Warning", result.warnings)]
     blocks.append(_list([f"{label}: {_text(text)}" for label, texts in remarks for text in texts]))
-    blocks.append(f"_CloudPulse {__version__}_")
-    return "\n\n".join(block for block in blocks if block)
+    return _document(answer.title(result), blocks)
+
+
+def _document(title: str, blocks: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, (f"### {_text(title)}", *blocks, f"_CloudPulse {__version__}_")))
 
 
 def _report(report: Report) -> list[str]:
@@ -101,7 +103,7 @@ def _budget(report: Report) -> list[str]:
     return [
         _fenced(budget.bar(whole)),
         _table(("Costliest", "Phase", "Share"), functions),
-        _list([f"**{name}:** {_text(text)}" for name, text in lines if text]),
+        _facts(lines),
     ]
 
 
@@ -122,8 +124,7 @@ def _comparison(comparison: Comparison) -> list[str]:
     ]
     blocks = [_table(("Run", "File", "Rate", "Over"), runs), contrast.noise(comparison)]
     blocks.append(_side_by_side(("A", "B"), comparison.a.report.budget, comparison.b.report.budget))
-    facts = (*contrast.jobs(comparison), *contrast.gpus(comparison))
-    blocks.append(_list([f"**{label}:** {_text(text)}" for label, text in facts]))
+    blocks.append(_facts((*contrast.jobs(comparison), *contrast.gpus(comparison))))
     if comparison.gap:
         faster, slower = contrast.sides(comparison)
         gap = replace(comparison.gap, budget_before=None, budget_during=None)
@@ -176,7 +177,7 @@ def _explanation(incident: Incident, sides: tuple[str, str], label: str = "Cause
         _evidence(list(dict.fromkeys((*cause.evidence, *incident.also_moved))), sides),
         _side_by_side(sides, incident.budget_before, incident.budget_during),
         _table(("Function, a step", "File", *sides), functions),
-        _list([f"**{name}:** {_text(text)}" for name, text in lines if text]),
+        _facts(lines),
     ]
 
 
@@ -225,6 +226,10 @@ def _fenced(lines: Sequence[str]) -> str:
     return f"{fence}\n{body}\n{fence}" if body else ""
 
 
+def _facts(labelled: Iterable[tuple[str, str | None]]) -> str:
+    return _list([f"**{label}:** {_text(text)}" for label, text in labelled if text])
+
+
 def _list(items: Sequence[str]) -> str:
     rest = [f"and {len(items) - MOST_ROWS} more"] if len(items) > MOST_ROWS else []
     return "\n".join(f"- {item}" for item in (*items[:MOST_ROWS], *rest))
@@ -241,9 +246,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], most: int = MOS
 
 def list_markdown(runs: RunList) -> str:
     blocks = [
-        f"### {_text(run_list.headline(runs).removesuffix('.'))}",
         _table(run_list.HEADER._replace(started="Started, UTC"), run_list.rows(runs, 0), len(runs.runs)),
         _list([_text(each) for each in run_list.remarks(runs)]),
-        f"_CloudPulse {__version__}_",
     ]
-    return "\n\n".join(filter(None, blocks))
+    return _document(run_list.headline(runs).removesuffix("."), blocks)

@@ -10,9 +10,7 @@ from cloudpulse.model import signals
 from cloudpulse.model.cause import Cause, CauseId, Evidence
 from cloudpulse.model.report import Anomaly
 from cloudpulse.model.text import duration, number
-from cloudpulse.report.wording import (
-    clock,
-)
+from cloudpulse.report.wording import clock
 
 UNIT_ENDINGS = {"pct": "%", "mb": "MB", "mib": "MiB", "mhz": "MHz", "ms": "ms", "per_s": "a second", "w": "W"}
 # Evidence has moved if it changed by this share, and by more cores than a sleeping thread's wake-ups take.

@@ -10,12 +10,11 @@ from typing import NamedTuple
 import click
 
 from cloudpulse.model.cause import CauseId, Confidence
-from cloudpulse.model.ending import EndingId
 from cloudpulse.model.episode import Kind
 from cloudpulse.model.options import options_text
 from cloudpulse.model.report import JobSummary, Report
 from cloudpulse.model.run_list import ListedRun, RunList
-from cloudpulse.model.text import count, duration, iso_time, printable
+from cloudpulse.model.text import count, duration, iso_time, printable, some_of
 from cloudpulse.report import answer, wording
 from cloudpulse.report.as_json import SCHEMA, Json, report_json, rounded
 from cloudpulse.report.terminal import Screen
@@ -50,7 +49,7 @@ def headline(runs: RunList) -> str:
     )
     slowed = sum(bool(report.incidents) for report in reports)
     held = sum(bool(report.findings) for report in reports)
-    died = sum(map(_has_died, reports))
+    died = sum(map(answer.has_died, reports))
     facts = [
         f"{slowed} slowed down, {wording.loss(*incidents)} lost" if slowed else "none slowed down",
         held and f"{held} with a finding",
@@ -61,12 +60,8 @@ def headline(runs: RunList) -> str:
     return f"{count(len(reports), 'run')}, {whole} in all: {'; '.join(str(fact) for fact in facts if fact)}."
 
 
-def _has_died(report: Report) -> bool:
-    return (death := answer.death_of(report)) is not None and death.id is not EndingId.INTERRUPTED
-
-
 def colour_of(report: Report) -> str | None:
-    if report.incidents or _has_died(report):
+    if report.incidents or answer.has_died(report):
         return "red"
     return "yellow" if report.findings or answer.leading_shift(report) else None
 
@@ -104,12 +99,11 @@ def _who(report: Report, jobs: Sequence[JobSummary]) -> str:
 def _row(run: ListedRun, folder: str, who: str, offset: int | None) -> RunRow:
     report, progress = run.report, run.report.progress
     start = time.localtime(run.start) if offset is None else time.gmtime((run.start or 0) + offset)
-    pace = progress and (progress.overall_rate or progress.median_rate)
     return RunRow(
         "" if run.start is None else time.strftime("%Y-%m-%d %H:%M", start),
         who,
         duration(run.seconds) if run.seconds else "",
-        wording.rate(pace, report.unit) if pace else "",
+        wording.rate(progress.rate, report.unit) if progress and progress.rate else "",
         wording.loss(*report.incidents) if report.incidents else "",
         report.ending.id.replace("_", " ") if report.ending else "",
         _brief(report),
@@ -123,20 +117,17 @@ def _brief(report: Report) -> str:
         worst = report.worst_first[0]
         cause, before, during = worst.causes[0], worst.rate_before, worst.rate_during
         what = "Slow start" if worst.kind is Kind.SLOW_START else "Stall"
-        what = (
-            f"{wording.factor(before / during)} slower"
-            if before and during and worst.kind is not Kind.STALL
-            else what
-        )
+        if before and during and worst.kind is not Kind.STALL:
+            what = f"{wording.factor(before / during)} slower"
         if cause.id is CauseId.UNKNOWN:
             return f"{what}: {wording.cause_name(cause)}"
         return f"{what}: {'probably ' * (cause.confidence is not Confidence.HIGH)}{wording.culprit(cause)}"
-    if report.ending and _has_died(report):
+    if report.ending and answer.has_died(report):
         return answer.death(report.ending)
     if shift := answer.leading_shift(report):
         return f"Slower by {-shift.change:.0%}"
     if report.findings:
-        best = next((each for each in report.findings if wording.gain(each)), report.findings[0])
+        best = answer.promising(report.findings) or report.findings[0]
         return f"{(wording.gain(best) or 'finding').capitalize()}: {wording.culprit(best)}"
     return "No slowdown" if report.progress and report.progress.median_rate else "No rate"
 
@@ -186,8 +177,7 @@ def remarks(runs: RunList) -> list[str]:
 
 
 def _some(names: Sequence[str], folder: str) -> str:
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(name.removeprefix(folder) for name in names[:MOST_NAMED]) + more
+    return some_of([name.removeprefix(folder) for name in names], MOST_NAMED)
 
 
 def list_lines(runs: RunList, screen: Screen) -> list[str]:
@@ -218,10 +208,9 @@ def list_lines(runs: RunList, screen: Screen) -> list[str]:
             told = [cells(row).rstrip(), *screen.wrap(f"{rest}: {row.verdict}", GAP, 2 * GAP)]
         lines += [click.style(line, fg=colour_of(run.report)) for line in told]
     lines += ["", *(line for text in remarks(runs) for line in screen.wrap(text, "", GAP))]
-    hint = f"For one run's report: cloudpulse analyze {shlex.quote(folder) if (folder := folder_of(runs)) else ''}FILE"
-    hint = (
-        f"For one run's report, add its id, as in --job {shlex.quote(runs.runs[-1].file.removeprefix(folder))}"
-        if runs.is_stored
-        else hint
-    )
+    folder = folder_of(runs)
+    if runs.is_stored:
+        hint = f"For one run's report, add its id, as in --job {shlex.quote(runs.runs[-1].file.removeprefix(folder))}"
+    else:
+        hint = f"For one run's report: cloudpulse analyze {folder and shlex.quote(folder)}FILE"
     return [*lines, *screen.title(headline(runs), "reset"), printable(hint)]

@@ -13,8 +13,9 @@ from cloudpulse.model.text import count, duration, number, quoted
 from cloudpulse.steps.choose import FEW_READINGS, MIN_TIME_SHARE, Contender, training_among
 from cloudpulse.steps.counter import Counter, speed_of
 from cloudpulse.steps.counters import CounterSet
+from cloudpulse.steps.evidence import outlasts_file
 from cloudpulse.steps.excuses import longest_plausible
-from cloudpulse.steps.intervals import Intervals, TimeSource, outlasts_file, typical
+from cloudpulse.steps.intervals import Intervals, TimeSource, typical
 from cloudpulse.steps.labels import counted_in
 from cloudpulse.steps.left import is_finished, steps_left
 from cloudpulse.steps.mark import EPOCH, PERCENT, VALIDATED, WHOLE_PASS, Measure

@@ -30,7 +30,7 @@ _ITEMS = (
 )
 
 
-class _Seen(NamedTuple):
+class _Printing(NamedTuple):
     steps: float
     # Within the pass, which is what a meter averages over.
     done: float
@@ -71,7 +71,7 @@ class Printed:
         self._reading: Reading | None = None
         self._clock = self._pace = 0.0
         self._pool_began = 0.0, 0.0
-        self._last: dict[FigureKind, _Seen] = {}
+        self._last: dict[FigureKind, _Printing] = {}
         self._sums: dict[FigureKind, _Sum] = defaultdict(_Sum)
         # Those that have shown that they are no running average or running count.
         self._not_running: set[FigureKind] = set()
@@ -113,7 +113,7 @@ class Printed:
             steps, count, figures = self._waiting.popleft()
             clock = self._clock - self._pace * (reading.step - steps)
             for figure, value, digit in figures:
-                self._add(figure, _Seen(steps, count, clock, value), digit)
+                self._add(figure, _Printing(steps, count, clock, value), digit)
         steps, clock = self._pool_began
         is_due = is_last or reading.step - steps >= POOLED_STEPS or self._clock - clock >= POOLED_SECONDS
         if not (is_due and self._sums) or (self._is_all_wait() and not is_last):
@@ -132,7 +132,7 @@ class Printed:
         wait = self._sums.get(FigureKind.DATA_TIME) if not self._prints_other_steps() else None
         return bool(wait and wait.total > wait.seconds and wait.lines < POOLED_STEPS / 2)
 
-    def _add(self, figure: FigureKind, now: _Seen, digit: float) -> None:
+    def _add(self, figure: FigureKind, now: _Printing, digit: float) -> None:
         last = self._last.get(figure)
         if not 0 <= now.value < math.inf or (last and now.steps <= last.steps):
             return
@@ -163,7 +163,7 @@ class Printed:
         if value is not None:
             self._sums[figure].add(value, steps, seconds)
 
-    def _since(self, last: _Seen, now: _Seen, seconds: float) -> float:
+    def _since(self, last: _Printing, now: _Printing, seconds: float) -> float:
         """The wait of the steps between two values of their average."""
         if now.done == last.done or FigureKind.DATA_AVERAGE in self._not_running:
             return now.value
@@ -174,7 +174,7 @@ class Printed:
             return now.value
         return max(waited, 0.0) / (now.done - last.done)
 
-    def _rise(self, figure: FigureKind, last: _Seen, now: _Seen) -> float | None:
+    def _rise(self, figure: FigureKind, last: _Printing, now: _Printing) -> float | None:
         """The items a step, if this is a running count. One step's own count rises by far less than it is."""
         each = (now.value - last.value) / (now.steps - last.steps)
         if each < 0 and now.done > last.done:

@@ -17,8 +17,9 @@ from itertools import accumulate, groupby, islice, pairwise
 from cloudpulse.model.run import Reading
 from cloudpulse.steps.counter import Counter
 from cloudpulse.steps.counters import are_like_totals
+from cloudpulse.steps.evidence import intervals_of, outlasts_file
 from cloudpulse.steps.excuses import Excuse, longest_plausible, taking_over
-from cloudpulse.steps.intervals import Intervals, TimeSource, intervals_of, outlasts_file, typical
+from cloudpulse.steps.intervals import Intervals, TimeSource, typical
 from cloudpulse.steps.mark import AXIS
 from cloudpulse.steps.sightings import RowGap, Sightings
 

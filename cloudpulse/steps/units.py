@@ -71,6 +71,9 @@ def _units() -> dict[str, Unit]:
 
 
 UNITS = _units()
+# "m" and "d" are units only after a number.
+SECONDS = {name: unit.size for name, unit in UNITS.items() if unit.measure is Dimension.TIME}
+SECONDS |= {"m": 60.0, "d": 86_400.0, "day": 86_400.0, "days": 86_400.0}
 
 
 def words_of(text: str) -> list[str]:

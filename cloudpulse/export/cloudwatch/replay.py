@@ -23,7 +23,7 @@ from cloudpulse.export.rate import Stride
 from cloudpulse.export.sender import Undelivered, pause_after
 from cloudpulse.export.story import final_notes
 from cloudpulse.host.root import HostRoot
-from cloudpulse.importers.merge import all_times, on_rows
+from cloudpulse.importers.arrays import all_times, on_rows
 from cloudpulse.model import signals
 from cloudpulse.model.budget import Slice
 from cloudpulse.model.episode import Kind

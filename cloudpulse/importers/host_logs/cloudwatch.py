@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cloudpulse.importers.arrays import total
 from cloudpulse.importers.host_logs.documents import documents, expecting
 from cloudpulse.importers.host_logs.rows import MOST_TITLE_LINES, first_lines, lines
 from cloudpulse.importers.host_logs.sheet import host_run, number, plain_name
-from cloudpulse.importers.merge import merge_signals, total
+from cloudpulse.importers.merge import merge_signals
 from cloudpulse.importers.signal_columns import corrected
 from cloudpulse.importers.signal_names import CPU_IDLE, UNUSED, SignalName, signal_named, unit_of
 from cloudpulse.importers.source import Source

@@ -7,21 +7,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cloudpulse.importers.host_logs.rows import Fields, ToolRow, first_lines, is_table, rows, unstamped
-from cloudpulse.importers.host_logs.sheet import Sheet, host_run, number, plain_name
+from cloudpulse.importers.host_logs.sheet import Columns, Sheet, host_run, number, plain_name
 from cloudpulse.importers.source import Source
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.run import Run
 from cloudpulse.model.text import quoted
 from cloudpulse.steps.tables.layout import split_row
-
-if TYPE_CHECKING:
-    from cloudpulse.importers.host_logs.sheet import Columns
 
 # Where several fields give one signal, the first that is there is taken.
 FIELDS = {

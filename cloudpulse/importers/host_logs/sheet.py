@@ -9,21 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import repeat
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cloudpulse.importers.merge import all_times, on_rows
+from cloudpulse.importers.arrays import all_times, measured, on_rows
 from cloudpulse.importers.source import Source
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.limits import TABLE_CELLS
-from cloudpulse.model.run import Run
+from cloudpulse.model.run import Floats, Run
 
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
-
-    Columns = dict[str, Floats]
+Columns = dict[str, Floats]
 
 KB_PER_MB = 1024
 NUMBER = re.compile(r"(-?\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)\s*(?:%|[A-Za-z/]{1,5})?")
@@ -61,11 +57,9 @@ def host_run(
     has_clock: bool = True,
     warnings: Iterable[str] = (),
 ) -> Run:
-    measured = {name: values for name, values in columns.items() if not np.isnan(values).all()}
-    if not measured:
+    if not (columns := measured(columns)):
         raise CloudPulseError(f"{source.name} is {tool} output with no readings in it. Record for longer.")
-    told = tuple(dict.fromkeys(warnings))
-    return Run(source.name, None, times, measured, has_clock, warnings=told)
+    return Run(source.name, None, times, columns, has_clock, warnings=tuple(dict.fromkeys(warnings)))
 
 
 @lru_cache(maxsize=1 << 14)

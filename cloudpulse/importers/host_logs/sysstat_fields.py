@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cloudpulse.importers.host_logs.sheet import KB_PER_MB, MACHINE, Sheet, host_run, plain_name
-from cloudpulse.importers.merge import total
+from cloudpulse.importers.arrays import measured, ratio, total
+from cloudpulse.importers.host_logs.sheet import KB_PER_MB, MACHINE, Columns, Sheet, host_run, plain_name
 from cloudpulse.importers.source import Source
 from cloudpulse.model import signals
-from cloudpulse.model.run import Run
-
-if TYPE_CHECKING:
-    from cloudpulse.importers.host_logs.sheet import Columns
-    from cloudpulse.model.run import Floats
+from cloudpulse.model.run import Floats, Run
 
 MB_PER_SECTOR = 512 / 2**20
 MB_PER_PAGE = 4096 / 2**20
@@ -108,7 +103,7 @@ def _machine(fields: Columns) -> Columns:
         columns[signals.MEM_TOTAL] = np.where(np.isnan(fields["kbmemused"]), np.nan, round(total))
     retransmits = fields.get("retrseg/s", fields.get("retrans/s") if "atmptf/s" in fields else None)
     if retransmits is not None and "oseg/s" in fields:
-        columns[signals.NET_RETRANSMITS] = _ratio(100 * retransmits, fields["oseg/s"])
+        columns[signals.NET_RETRANSMITS] = ratio(100 * retransmits, fields["oseg/s"])
     taken = {*MACHINE_FIELDS, *IN_BUSY}
     others = {plain_name(field): values for field, values in fields.items() if field not in taken}
     return columns | {name: values for name, values in others.items() if name not in columns}
@@ -124,12 +119,12 @@ def _disks(devices: dict[str, Columns]) -> Columns:
     summed = (signals.DISK_READ, signals.DISK_WRITE, signals.DISK_READ_IOPS, signals.DISK_WRITE_IOPS)
     columns = {name: total([disk[name] for disk in each]) for name in summed}
     waited = total([disk[signals.EACH_DISK_AWAIT] * disk[signals.EACH_DISK_IOPS] for disk in each])
-    columns[signals.DISK_AWAIT] = _ratio(waited, total([disk[signals.EACH_DISK_IOPS] for disk in each]))
+    columns[signals.DISK_AWAIT] = ratio(waited, total([disk[signals.EACH_DISK_IOPS] for disk in each]))
     columns[signals.DISK_BUSY] = np.fmax.reduce([disk[signals.DISK_BUSY] for disk in each])
     for device, disk in disks.items():
         label = re.sub("[^A-Za-z0-9]", "-", device)
         columns |= {signals.for_device(name, label): values for name, values in disk.items() if "{}" in name}
-    return {name: values for name, values in columns.items() if not np.isnan(values).all()}
+    return measured(columns)
 
 
 def _disk(fields: Columns) -> Columns:
@@ -150,7 +145,7 @@ def _disk(fields: Columns) -> Columns:
         signals.DISK_BUSY: fields.get("%util", missing),
         signals.EACH_DISK_IOPS: iops,
         signals.EACH_DISK_THROUGHPUT: np.fmax(read + written, both),
-        signals.EACH_DISK_AWAIT: _ratio(fields["await"] * iops if "await" in fields else waited, iops),
+        signals.EACH_DISK_AWAIT: ratio(fields["await"] * iops if "await" in fields else waited, iops),
     }
 
 
@@ -165,7 +160,3 @@ def _network(devices: dict[str, Columns]) -> Columns:
         if parts := [fields[field] for fields in interfaces for field in wanted if field in fields]:
             columns[name] = total(parts) * scale
     return columns
-
-
-def _ratio(top: Floats, bottom: Floats) -> Floats:
-    return top / np.where(bottom > 0, bottom, np.nan)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +11,7 @@ from cloudpulse.importers.host_logs.sheet import KB_PER_MB, MACHINE, Sheet, host
 from cloudpulse.importers.source import Source
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.model.run import Run
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Flags, Floats
+from cloudpulse.model.run import Flags, Floats, Run
 
 HEADER = re.compile(r"\br\s+b\s+swpd\s+free\b.*")
 ROW = re.compile(r"procs\W+memory|(\d+\s+){14}\d")

@@ -24,7 +24,8 @@ from cloudpulse.aws.metric_names import (
 )
 from cloudpulse.aws.metrics import Metric, Point, period_kept, read_metrics
 from cloudpulse.host.root import HostRoot
-from cloudpulse.importers.merge import all_times, on_rows
+from cloudpulse.importers.arrays import all_times, on_rows
+from cloudpulse.importers.spans import overlap
 from cloudpulse.importers.stores.notes import with_notes
 from cloudpulse.importers.stores.window import EVERY_NAME, Window, listing
 from cloudpulse.model.errors import CloudPulseError
@@ -217,7 +218,7 @@ def _share_out(jobs: Sequence[Run], period: int, slow: Sequence[float]) -> list[
     runs = []
     for run, (start, end) in zip(jobs, lives, strict=True):
         rows = (run.times > start) & (run.times < end + period)
-        is_alone = sum(min(end, its_end) > max(start, its_start) for its_start, its_end in lives) < 2
+        is_alone = sum(overlap((start, end), life) > 0 for life in lives) < 2
         columns = run.columns if is_alone else of_the_machine(run.columns)
         own = on_rows(run.times[rows], ((name, run.times[rows], v[rows]) for name, v in columns.items()))
         late = (LATE,) if sum(start < at + period and at < end for at in untold) * period >= SLOW_S else ()

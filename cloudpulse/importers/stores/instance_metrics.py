@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,17 +24,15 @@ from cloudpulse.aws.metrics import (
 )
 from cloudpulse.diagnose.balances import is_balance
 from cloudpulse.host.root import HostRoot
-from cloudpulse.importers.merge import merge_signals, total
+from cloudpulse.importers.arrays import measured, ratio, total
+from cloudpulse.importers.merge import merge_signals
 from cloudpulse.importers.stores.past_instance import as_it_was, described_today
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.records import Instance, Record, Records
-from cloudpulse.model.run import Run, Span
+from cloudpulse.model.run import Floats, Run, Span
 from cloudpulse.model.text import iso_time, printable
 from cloudpulse.model.units import DAY, MB
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 # Of credits and of basic monitoring, whatever period is asked for.
 SLOWEST_PERIOD = 300
@@ -150,8 +147,7 @@ def _as_run(points: Mapping[Metric, list[Point]], instance: Instance, period: in
         return [np.full(len(times), np.nan), *(each[key] for key in keys if key in each)]
 
     def await_ms(*owners: str) -> Floats:
-        operations = total(of(OPERATIONS, *owners))
-        return 1000 * total(of(SECONDS, *owners)) / np.where(operations > 0, operations, np.nan)
+        return ratio(1000 * total(of(SECONDS, *owners)), total(of(OPERATIONS, *owners)))
 
     volumes = [volume.id for volume in instance.volumes]
     columns: dict[str, Floats] = {}
@@ -175,7 +171,7 @@ def _as_run(points: Mapping[Metric, list[Point]], instance: Instance, period: in
             signals.EACH_DISK_AWAIT: await_ms(volume.id),
         }
         columns |= {signals.for_device(name, volume.device or volume.id): v for name, v in own.items()}
-    return Run("CloudWatch", None, times, {name: v for name, v in columns.items() if not np.isnan(v).all()})
+    return Run("CloudWatch", None, times, measured(columns))
 
 
 def _one_metric(metric: Metric, points: Sequence[Point], asked: int) -> Run:
@@ -189,6 +185,6 @@ def _one_metric(metric: Metric, points: Sequence[Point], asked: int) -> Run:
 
 def _without_measured(fetched: Run, run: Run) -> Run:
     """Minute means must not mix with what was measured each second. Balances only fill each other's gaps."""
-    measured = {name for name, values in run.columns.items() if not np.isnan(values).all()}
-    columns = {name: v for name, v in fetched.columns.items() if name not in measured or is_balance(name)}
+    own = measured(run.columns)
+    columns = {name: v for name, v in fetched.columns.items() if name not in own or is_balance(name)}
     return replace(fetched, columns=columns)

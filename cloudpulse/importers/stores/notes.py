@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from cloudpulse.importers.grouping import separate_runs, span_of
+from cloudpulse.importers.grouping import separate_runs
+from cloudpulse.importers.spans import overlap, shorter, span_of
 from cloudpulse.importers.stores.window import Window
 from cloudpulse.model.records import JobEnded, Record, Records, RunName
 from cloudpulse.model.run import Run
@@ -58,8 +59,8 @@ def _are_on_one_thing(one: Told, other: Told) -> bool:
         return one.finding.key == other.finding.key
     if not (one.incident and one.incident.span and other.incident and other.incident.span):
         return False
-    (a, b), (c, d) = one.incident.span, other.incident.span
-    return min(b, d) - max(a, c) >= (one.incident.id != other.incident.id) * min(b - a, d - c) / 2
+    spans = one.incident.span, other.incident.span
+    return overlap(*spans) >= (one.incident.id != other.incident.id) * shorter(*spans) / 2
 
 
 def _is_within(note: Told, window: Window) -> bool:

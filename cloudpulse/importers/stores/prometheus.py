@@ -10,11 +10,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cloudpulse.importers.merge import all_times, interval, on_rows
+from cloudpulse.importers.arrays import all_times, interval, on_rows
 from cloudpulse.importers.stores.notes import with_notes
 from cloudpulse.importers.stores.prometheus_api import Samples, Server
 from cloudpulse.importers.stores.window import EVERY_NAME, Window, listing
@@ -30,13 +30,10 @@ from cloudpulse.model.prometheus_names import (
     column_for,
 )
 from cloudpulse.model.records import HostFacts, Records
-from cloudpulse.model.run import Progress, Run, Span
+from cloudpulse.model.run import Floats, Progress, Run, Span
 from cloudpulse.model.text import printable, quoted
 from cloudpulse.model.units import HOUR
 from cloudpulse.recording.steps import find_holes, progress_from_columns
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 # Prometheus refuses a query of over 11,000 points a series.
 MAX_POINTS = 10_000

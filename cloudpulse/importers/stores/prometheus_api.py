@@ -8,16 +8,14 @@ import re
 import urllib.error
 import urllib.request
 from http.client import HTTPException
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote, urlencode, urlsplit
 
 import numpy as np
 
 from cloudpulse.model.errors import CloudPulseError
+from cloudpulse.model.run import Floats
 from cloudpulse.model.text import printable, quoted
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 # Prometheus gives up on a query after two minutes, and says why.
 TIMEOUT_S = 130

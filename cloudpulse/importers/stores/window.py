@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.run import Span
-from cloudpulse.model.text import iso_time, printable, quoted
-from cloudpulse.model.units import DAY, HOUR
+from cloudpulse.model.text import iso_time, printable, quoted, some_of
+from cloudpulse.model.units import DAY
 from cloudpulse.steps.dates import Stamps, read_stamp
+from cloudpulse.steps.units import SECONDS
 
 # As far back as CloudWatch lists metrics, and a day less than Prometheus keeps them by default.
 SEARCHED_S = 14 * DAY
@@ -22,17 +23,8 @@ LONGEST_S = 5 * 365 * DAY
 # In place of a name.
 EVERY_NAME = "*"
 
-_UNITS = {
-    name: seconds
-    for names, seconds in (
-        ("s sec secs second seconds", 1),
-        ("m min mins minute minutes", 60),
-        ("h hr hrs hour hours", HOUR),
-        ("d day days", DAY),
-        ("w week weeks", 7 * DAY),
-    )
-    for name in names.split()
-}
+_UNITS = {name: seconds for name, seconds in SECONDS.items() if seconds >= 1}
+_UNITS |= dict.fromkeys(("w", "week", "weeks"), 7 * DAY)
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?([a-z]+) ?"
 
 
@@ -85,6 +77,4 @@ def moment_of(text: str, option: str, now: float) -> float:
 
 def listing(names: Iterable[str], most: int = 20) -> str:
     """Names from a store, for a message."""
-    ordered = sorted(set(names))
-    more = f" and {len(ordered) - most} more" if len(ordered) > most else ""
-    return ", ".join(map(quoted, ordered[:most])) + more
+    return some_of([*map(quoted, sorted(set(names)))], most)

@@ -5,22 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cloudpulse.importers.tables.columns import Table
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
+from cloudpulse.model.run import Floats
 from cloudpulse.model.text import printable, quoted
 from cloudpulse.model.units import DAY, HOUR
 from cloudpulse.steps.dates import EARLIEST_DATED, Turns, read_stamp, unix_scale
 from cloudpulse.steps.intervals import tick_of
 from cloudpulse.steps.labels import Sense, candidates, meaning_of
 from cloudpulse.steps.tables.cells import BLANKS
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 # A spreadsheet counts days from 1899-12-30. These are 1970, 2010 and 2060.
 SERIAL_UNIX_ZERO, SERIAL_DAYS = 25_569, (40_179, 58_440)

@@ -5,22 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from cloudpulse.importers.source import Source
 from cloudpulse.model.errors import CloudPulseError
+from cloudpulse.model.run import Flags, Floats
 from cloudpulse.model.text import count, printable, quoted
 from cloudpulse.steps.labels import meaning_of
 from cloudpulse.steps.tables.cells import BLANKS, decimal_mark, parse_quantity, reads_either_way
 from cloudpulse.steps.units import Unit, convert
 
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Flags, Floats
-
-    # Text, or numbers where the file's format or a fast parser has already made them.
-    Cells = Sequence[str] | Floats
+# Text, or numbers where the file's format or a fast parser has already made them.
+Cells: TypeAlias = "Sequence[str] | Floats"
 
 SAMPLE_CELLS = 200
 # No measurement is larger, and sums of squares of these still fit a float.

@@ -6,23 +6,19 @@ import re
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cloudpulse.importers.arrays import rises_and_falls
 from cloudpulse.importers.progress import progress_of
 from cloudpulse.importers.tables.columns import SAMPLE_CELLS, Numbers
-from cloudpulse.model.run import Progress
+from cloudpulse.model.run import Flags, Floats, Progress, Rows
 from cloudpulse.recording.steps import saw_first_steps
 from cloudpulse.steps.counters import CounterSet, are_like_totals
 from cloudpulse.steps.finished import Training, training_in
-from cloudpulse.steps.intervals import MIN_RISING
 from cloudpulse.steps.mark import EPOCH, Mark, Measure, Timing
+from cloudpulse.steps.sums import MIN_RISING
 from cloudpulse.steps.tables.roles import EPOCHS, STEPS, last_digit
-
-if TYPE_CHECKING:
-    from cloudpulse.importers.tables.rows import Rows
-    from cloudpulse.model.run import Flags, Floats
 
 # A sampler that keeps to the clock misses its beat by less than this share of it, in all but this share of rows.
 OFF_BEAT = 0.1
@@ -185,8 +181,8 @@ def _pooled(timing: Timing, values: Floats, kept: Rows) -> Floats:
 
 def _rises(values: Floats) -> float:
     """The share of its moves that are up."""
-    moves = np.diff(values[~np.isnan(values)])
-    return float(np.mean(moves[moves != 0] > 0)) if moves.any() else 0.0
+    rises, falls = rises_and_falls(values)
+    return rises / (rises + falls or 1)
 
 
 def _digit(numbers: Numbers) -> float:

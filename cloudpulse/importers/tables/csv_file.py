@@ -7,12 +7,11 @@ import io
 import warnings
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from cloudpulse.importers.hints import Hints
 from cloudpulse.importers.signal_names import signal_of
 from cloudpulse.importers.source import LONGEST_LINE, Source, TooLarge
-from cloudpulse.importers.tables.columns import Table
+from cloudpulse.importers.tables.columns import Cells, Table
 from cloudpulse.importers.tables.run import run_from_table
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.limits import WHOLE_VALUES
@@ -23,9 +22,6 @@ from cloudpulse.recording.lines import MAX_COLUMNS
 from cloudpulse.steps.tables.cells import decimal_mark
 from cloudpulse.steps.tables.layout import Layout, find_layout, split_row, split_rows
 from cloudpulse.steps.units import unit_named
-
-if TYPE_CHECKING:
-    from cloudpulse.importers.tables.columns import Cells
 
 # From about this size, pandas saves more time than its import takes.
 PANDAS_FROM_BYTES = 2 << 20

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 
 from cloudpulse.importers.hints import Hints
 from cloudpulse.importers.source import Source, TooLarge
-from cloudpulse.importers.tables.columns import LARGEST_VALUE, Table
+from cloudpulse.importers.tables.columns import LARGEST_VALUE, Cells, Table
 from cloudpulse.importers.tables.run import Untimed, run_from_table
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.limits import MOST_WHOLE_BYTES, WHOLE_ROWS, WHOLE_VALUES
@@ -24,9 +24,6 @@ from cloudpulse.model.text import count
 from cloudpulse.steps.labels import Sense, candidates
 from cloudpulse.steps.tables.json_rows import JsonRow, flatten, parse_row
 from cloudpulse.steps.words import announces_pause
-
-if TYPE_CHECKING:
-    from cloudpulse.importers.tables.columns import Cells
 
 # Keys beyond these are not metrics, and each would cost a column as long as the file.
 MOST_KEYS = 512

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cloudpulse.endings.nan_loss import LossWatch, is_training_loss
-
-if TYPE_CHECKING:
-    from cloudpulse.importers.tables.columns import Table
-    from cloudpulse.importers.tables.rows import Rows
-    from cloudpulse.model.run import Floats
+from cloudpulse.importers.tables.columns import Table
+from cloudpulse.model.run import Floats, Rows
 
 LAST_ROWS_BYTES = 1 << 14
 _NOT_FINITE = re.compile(r"(?i)\b(?:nan|inf|infinity)\b")

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from cloudpulse.importers.arrays import rises_and_falls
 from cloudpulse.importers.tables.clock import Clock
 from cloudpulse.importers.tables.columns import Table
+from cloudpulse.model.run import Flags, Floats, Rows
 from cloudpulse.recording.clock_steps import set_back_warnings, undo_clock_steps, was_reordered
 from cloudpulse.steps.labels import Sense, candidates, is_evaluation, meaning_of
 from cloudpulse.steps.tables.cells import BLANKS
 from cloudpulse.steps.tables.roles import is_of_a_pause
 from cloudpulse.steps.words import announces_pause
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from cloudpulse.model.run import Flags, Floats
-
-    Rows = NDArray[np.intp]
 
 # A counter or a clock may restart, but it rises at least this many times for each fall.
 RISES_A_FALL = 4
@@ -71,7 +64,7 @@ def in_order(
     """Oldest first, however they were sorted."""
     if clock:
         rows = rows[~np.isnan(clock.times[rows])]
-        rows = rows[::-1] if _direction(clock.times[rows]) < 0 else rows
+        rows = rows[::-1] if direction(clock.times[rows]) < 0 else rows
         written, counts = clock.times[rows], np.empty(0) if steps is None else steps[rows]
         # Only steps that rise all the way tell a clock that was set back from files that were put together.
         all_rise = len(counts) and (np.diff(counts[~np.isnan(counts)]) >= 0).all()
@@ -82,17 +75,16 @@ def in_order(
     keys = [column[rows] for column in (epochs, steps) if column is not None]
     if not keys:
         times = next(filter(None, map(table.numbers, candidates(table.cells, Sense.TIME))), None)
-        return rows[::-1] if times and _direction(times.values[rows]) < 0 else rows
+        return rows[::-1] if times and direction(times.values[rows]) < 0 else rows
     # A total of steps has no epoch on some rows, and a resumed run goes back a little: neither is disorder.
-    if way := next(filter(None, map(_direction, keys)), 0):
+    if way := next(filter(None, map(direction, keys)), 0):
         return rows[::way]
     known = keys[-1][~np.isnan(keys[-1])]
     is_shuffled = len(keys) > 1 or len(np.unique(known)) == len(known)
     return rows[np.lexsort(keys[::-1])] if is_shuffled else rows
 
 
-def _direction(values: Floats) -> int:
+def direction(values: Floats) -> int:
     """1 for values that mostly rise, -1 for those that mostly fall, 0 for neither."""
-    moves = np.diff(values[~np.isnan(values)])
-    rises, falls = np.count_nonzero(moves > 0), np.count_nonzero(moves < 0)
+    rises, falls = rises_and_falls(values)
     return int(rises > 0 and rises >= RISES_A_FALL * falls) - int(falls > 0 and falls >= RISES_A_FALL * rises)

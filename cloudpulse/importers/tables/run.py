@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from cloudpulse.importers.arrays import ratio
 from cloudpulse.importers.hints import Hints
 from cloudpulse.importers.printed import logged_columns
 from cloudpulse.importers.signal_columns import TRAINING_METRIC, corrected, with_signals
@@ -20,7 +21,7 @@ from cloudpulse.importers.tables.loss import lost_loss
 from cloudpulse.importers.tables.rows import by_writer, in_order, of_the_training, pauses_in
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.model.run import Progress, Run
+from cloudpulse.model.run import Flags, Floats, Progress, Rows, Run
 from cloudpulse.model.text import printable, quoted
 from cloudpulse.recording.steps import find_holes, progress_from_columns
 from cloudpulse.steps.figures import Named, best_of, figure_named
@@ -28,10 +29,6 @@ from cloudpulse.steps.labels import Sense, candidates, counted_in, meaning_of
 from cloudpulse.steps.mark import FigureKind, Measure, Timing
 from cloudpulse.steps.tables.roles import timing_names, timing_of
 from cloudpulse.steps.units import Dimension, Unit
-
-if TYPE_CHECKING:
-    from cloudpulse.importers.tables.rows import Rows
-    from cloudpulse.model.run import Flags, Floats
 
 # A column with more values than this names something other than the ranks or hosts of one job.
 MOST_PEERS = 1024
@@ -260,7 +257,7 @@ def _as_recorded(
         unit = counted_in(timing.label)
         doubts.append(f"does not time its steps, so the rate is its column {quoted(timing.label)}.")
     elif rates is not None and timing and timing.measure is not Measure.RATE:
-        rates = 1 / np.where(rates > 0, rates, np.nan)
+        rates = ratio(1, rates)
     times, steps = times[is_timed], None if columns.steps is None else columns.steps[is_timed]
     holes = find_holes(times, np.ones(len(times), dtype=bool))
     progress = progress_from_columns(times, steps, rates, ages, holes) if len(times) > 1 else None

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from array import array
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
+from cloudpulse.model.run import Floats
 
 # Of more values, one in seven is kept: a wait that comes every 2, 4, 6 or 8 steps keeps its share.
 MOST_VALUES, THINNING = 140_000, 7

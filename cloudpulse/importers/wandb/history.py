@@ -5,25 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cloudpulse.endings.nan_loss import LossWatch, is_training_loss
 from cloudpulse.importers.tables.columns import LARGEST_VALUE
-from cloudpulse.importers.tables.rows import RISES_A_FALL
+from cloudpulse.importers.tables.rows import direction
 from cloudpulse.importers.wandb.curve import KeyValues
 from cloudpulse.importers.wandb.records import EARLIEST, LATEST, items, name_of, number_of
-from cloudpulse.model.run import Progress
+from cloudpulse.model.run import Floats, Progress
 from cloudpulse.recording.clock_steps import undo_clock_steps
 from cloudpulse.steps.choose import SAME_STEPS
 from cloudpulse.steps.counters import CounterSet
 from cloudpulse.steps.figures import Named, best_of, figure_named
 from cloudpulse.steps.labels import Sense, candidates, meaning_of
 from cloudpulse.steps.tables.roles import EPOCHS, STEPS, is_of_a_pause
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 OWN_STEP, CLOCK = "_step", "_timestamp"
 # Within a validation, Lightning logs the count of its batches under this name.
@@ -153,8 +150,7 @@ class LoggedRows:
         kept = values >= (np.fmax.accumulate(values) if name == LIGHTNING_STEP else 0)
         times, values = times[kept], values[kept]
         moves = np.diff(values, prepend=np.nan)
-        rises, falls = np.count_nonzero(moves > 0), np.count_nonzero(moves < 0)
-        if (values % 1).any() or not rises or rises < RISES_A_FALL * falls:
+        if (values % 1).any() or direction(values) <= 0:
             return None
         return LoggedCount(name, undo_clock_steps(times[moves != 0])[0], values[moves != 0])
 

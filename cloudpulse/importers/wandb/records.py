@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from enum import IntEnum
 
-from cloudpulse.importers.source import READ_SO_FAR, ReadSoFar, Source
+from cloudpulse.importers.source import Source
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.steps.tables.protobuf import fields
 
@@ -67,24 +67,21 @@ class RecordFile:
 
     def _chunks(self) -> Iterator[tuple[int, bytes]]:
         """Damage costs the rest of its block, and comes as a chunk of no type."""
-        source, watcher = self._source, READ_SO_FAR.get() or ReadSoFar()
         seeds = [zlib.crc32(bytes([kind])) for kind in range(256)]
         place = len(MAGIC + VERSION)
-        with source.open() as file:
-            while block := file.read(BLOCK_BYTES):
-                watcher.name, watcher.share = source.name, file.tell() / max(source.size, file.tell())
-                while place + _CHUNK.size <= len(block):
-                    crc, size, kind = _CHUNK.unpack_from(block, place)
-                    place += _CHUNK.size + size
-                    data = block[place - size : place]
-                    if zlib.crc32(data, seeds[kind]) != crc:
-                        is_cut = len(block) < place <= BLOCK_BYTES
-                        self.is_torn |= is_cut
-                        self.is_damaged |= not is_cut
-                        yield 0, b""
-                        break
-                    yield kind, data
-                place = 0
+        for block in self._source.pieces(BLOCK_BYTES):
+            while place + _CHUNK.size <= len(block):
+                crc, size, kind = _CHUNK.unpack_from(block, place)
+                place += _CHUNK.size + size
+                data = block[place - size : place]
+                if zlib.crc32(data, seeds[kind]) != crc:
+                    is_cut = len(block) < place <= BLOCK_BYTES
+                    self.is_torn |= is_cut
+                    self.is_damaged |= not is_cut
+                    yield 0, b""
+                    break
+                yield kind, data
+            place = 0
 
 
 def items(message: bytes, field: int) -> Iterator[tuple[bytes, bytes]]:

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from cloudpulse.importers.wandb.records import LARGEST_RECORD, MAGIC, RecordFile
 from cloudpulse.importers.wandb.system import System
 from cloudpulse.model.ending import Ending, EndingId
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.model.run import Progress, Run
+from cloudpulse.model.run import Floats, Progress, Run
 from cloudpulse.model.text import quoted
 from cloudpulse.recording.steps import saw_first_steps
 from cloudpulse.steps.choose import SAME_STEPS
@@ -37,9 +37,6 @@ from cloudpulse.steps.finished import Training, training_in
 from cloudpulse.steps.intervals import tick_of, typical
 from cloudpulse.steps.sightings import RowGap
 from cloudpulse.steps.tables.protobuf import NOT_A_MESSAGE, fields
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 # W&B writes whole blocks, and a quiet job's system readings take about this long to fill one.
 HELD_BACK_SECONDS = 900
@@ -104,10 +101,8 @@ def read_wandb(source: Source, hints: Hints) -> Run | None:
     run = Run(
         source.name, None, np.empty(0), {}, records=read.facts.records(source, read.last_time), ending=ending
     )
-    parts, warnings = (
-        [read.system.as_run(source.name)],
-        list(_damage(source.name, read, is_running=not ending)),
-    )
+    parts = [read.system.as_run(source.name)]
+    warnings = list(_damage(source.name, read, is_running=not ending))
     if training:
         is_finished = bool(printed and printed.is_finished)
         progress = _with_both_ends(
@@ -117,9 +112,9 @@ def read_wandb(source: Source, hints: Hints) -> Run | None:
             Run("", None, progress.times, logged_columns(progress, read.history.figures(), progress.times))
         )
         parts += [Run("", None, *printed_columns(printed.readings, printed.start))] if printed else []
-        step = int(progress.steps[-1]) if progress.has_counter and progress.unit == "it" else None
+        ending = ending and replace(ending, step=progress.last_step)
         notes = tuple(read.history.lost_loss(progress))
-        run = replace(run, progress=progress, notes=notes, ending=ending and replace(ending, step=step))
+        run = replace(run, progress=progress, notes=notes, ending=ending)
         warnings += (f"{source.name} {doubt}" for doubt in training.doubts)
         if is_logged and count and count.is_of_calls and not hints.step_column:
             warnings.append(
@@ -182,12 +177,7 @@ def _with_turns(progress: Progress) -> Progress:
     if epoch >= STALL.seconds or turn < ROUND_SHARE * epoch or not is_whole:
         return progress
     kept = np.unique(np.r_[ends - 1, len(progress.times) - 1])
-    return replace(
-        progress,
-        times=progress.times[kept],
-        steps=progress.steps[kept],
-        after_break=np.zeros(len(kept), bool),
-    )
+    return replace(progress.only(kept), after_break=np.zeros(len(kept), bool))
 
 
 def _ending(read: _Contents) -> Ending | None:

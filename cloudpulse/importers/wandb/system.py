@@ -12,21 +12,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cloudpulse.importers.merge import all_times, on_rows
+from cloudpulse.importers.arrays import all_times, on_rows, per_second
 from cloudpulse.importers.source import TooLarge
 from cloudpulse.importers.tables.columns import LARGEST_VALUE
 from cloudpulse.importers.wandb.curve import KeyValues
 from cloudpulse.importers.wandb.records import items, name_of, number_of, time_of
 from cloudpulse.model import signals
-from cloudpulse.model.run import Run
+from cloudpulse.model.run import Floats, Run
 from cloudpulse.steps.tables.protobuf import fields
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Floats
 
 MB = 1 << 20
 # Enough for 16 GPUs and some disks.
@@ -145,10 +141,10 @@ def _host(read: dict[str, Floats], times: Floats) -> Iterator[tuple[str, Floats]
     for name, totals in read.items():
         if name in _FLOWS:
             signal, factor = _FLOWS[name]
-            yield signal, _rate(totals * factor, times)
+            yield signal, per_second(totals * factor, times)
         elif disk := _DISK.fullmatch(name):
             both = totals + read.get(f"disk.{disk[1]}.out", 0.0)
-            yield signals.for_device(signals.EACH_DISK_THROUGHPUT, disk[1]), _rate(both, times)
+            yield signals.for_device(signals.EACH_DISK_THROUGHPUT, disk[1]), per_second(both, times)
     # Whatever its name says, it is the machine's. A sandbox may give a number that never moves.
     available = read.get("proc.memory.availableMB")
     if available is not None and np.nanmin(available) < np.nanmax(available):
@@ -164,9 +160,3 @@ def _whole(part: Floats, percent: Floats | float) -> Floats:
     sizes = 100 * part / percent
     sizes = sizes[(sizes > 0) & (sizes < LARGEST_VALUE)]
     return np.where(np.isnan(part), np.nan, np.median(sizes).round() if len(sizes) else math.nan)
-
-
-def _rate(totals: Floats, times: Floats) -> Floats:
-    known, rates = np.flatnonzero(~np.isnan(totals)), np.full(len(times), np.nan)
-    rates[known[1:]] = np.diff(totals[known]) / np.diff(times[known])
-    return np.where(rates >= 0, rates, np.nan)

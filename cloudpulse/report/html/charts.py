@@ -5,17 +5,14 @@ from __future__ import annotations
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cloudpulse.model import signals
+from cloudpulse.model.run import Flags, Floats
 from cloudpulse.model.series import LIMITS, Curve, Series
 from cloudpulse.report.as_json import Json
 from cloudpulse.report.measures import ACTIVITIES, described
-
-if TYPE_CHECKING:
-    from cloudpulse.model.run import Flags, Floats
 
 # Values are packed as 16-bit shares of their trace's range, but for these: not measured, and a limit that is not set.
 MISSING, UNSET = 0xFFFF, 0xFFFE

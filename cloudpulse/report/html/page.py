@@ -166,7 +166,7 @@ def _data(result: Report | Comparison, series: Series, charts: Charts, clock: Pa
     else:
         reports, steps = [result], series.steps
         healthy = next((each.rate_before for each in result.worst_first), None)
-        levels = [result.progress.overall_rate or result.progress.median_rate] if result.progress else []
+        levels = [result.progress.rate] if result.progress else []
     zero, unit = series.sources[0].zero, printable(result.unit)
     # One unit for the axis, the captions and the cursor: that of the verdict.
     inverted = 0 < (healthy or max(levels, default=0)) < wording.SLOW_RATE

@@ -10,6 +10,7 @@ import re
 
 from cloudpulse.steps.mark import VALIDATED, WHOLE_PASS, Mark, Measure, Purpose, Timed, Timing
 from cloudpulse.steps.numbers import read_number
+from cloudpulse.steps.units import SECONDS
 
 _BAR = re.compile(
     r"(?<![\d/])(?P<count>\d{1,12})/(?P<total>\d{1,12}|Unknown)(?: \[[=>.]+\] -| ━+| -) "
@@ -19,7 +20,6 @@ _PER_STEP = re.compile(r" (\d{1,9})([mu]?s)/(?:step|sample)")
 _PER_EPOCH = re.compile(r" (\d{1,9})([mu]s)/epoch")
 # From this many of its last digit, the rounding of a time a step does not show in the rate.
 ENOUGH_DIGITS = 10
-_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6}
 _TOOK = Timing(Measure.ELAPSED, "epoch")
 _AVERAGE = Timing(Measure.AVERAGE, "s/step")
 _REMAINING = Timing(Measure.REMAINING, "eta")
@@ -37,14 +37,14 @@ def read_keras_bar(line: str, ended: bool) -> Mark | None:
     # predict() shows no metrics.
     role = Purpose.TRAINING if ": " in line[found.end() :] else Purpose.ASIDE
     per_step = _PER_STEP.search(line, found.end())
-    digit = _SECONDS[per_step[2]] if per_step else 1.0
+    digit = SECONDS[per_step[2]] if per_step else 1.0
     timings: tuple[Timed, ...]
     if count == total and not found["eta"]:
         tick = min(digit * count, 1.0)
         if per_step and tick < 1:
             seconds = int(per_step[1]) * digit * count
-        if (per_epoch := _PER_EPOCH.search(line, found.end())) and _SECONDS[per_epoch[2]] < tick:
-            tick = _SECONDS[per_epoch[2]]
+        if (per_epoch := _PER_EPOCH.search(line, found.end())) and SECONDS[per_epoch[2]] < tick:
+            tick = SECONDS[per_epoch[2]]
             seconds = int(per_epoch[1]) * tick
         timings = ((_TOOK, seconds, tick),)
         # Keras 3 draws the full bar once more, with no time left, before it validates.

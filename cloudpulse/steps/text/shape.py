@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cloudpulse.steps.labels import LOOSE_RANK, Meaning, Sense, is_wait, meaning_of
 from cloudpulse.steps.mark import EPOCH, PERCENT, Measure, Purpose, Timing, role_of
-from cloudpulse.steps.units import STEP_WORDS, UNITS, Dimension
+from cloudpulse.steps.units import SECONDS, STEP_WORDS, Dimension
 
 # Each time of a line is kept for the whole log, and some trainers print dozens of stages.
 MOST_PARTS = 6
@@ -61,10 +61,7 @@ _SHARE_DONE = re.compile(
     r"(?:progress\W*(?:at )?|(?:done|completed?)\W*)#%|\bat #% of|# ?% (?:done|complete|finished)"
 )
 
-# "m" and "d" are units only after a number.
-_SECONDS = {name: unit.size for name, unit in UNITS.items() if unit.measure is Dimension.TIME}
-_SECONDS |= {"m": 60.0, "d": 86_400.0, "day": 86_400.0, "days": 86_400.0}
-_UNIT = "|".join(sorted(_SECONDS, key=len, reverse=True))
+_UNIT = "|".join(sorted(SECONDS, key=len, reverse=True))
 _UNIT_AFTER = re.compile(rf" ?\(?({_UNIT})(?![a-z_])")
 _JOINS_UNITS = re.compile(rf" ?(?:{_UNIT})[,:]? ?(?:and )?")
 _SPEED_AFTER = re.compile(
@@ -249,7 +246,7 @@ def _continues(texts: list[str], kinds: list[str], at: int) -> bool:
     unit, smaller = _UNIT_AFTER.match(texts[at + 1]), _UNIT_AFTER.match(texts[at + 2])
     if not unit or not (smaller or kinds[at + 1] == "@"):
         return False
-    return _SECONDS[unit[1]] > (_SECONDS[smaller[1]] if smaller else 3600)
+    return SECONDS[unit[1]] > (SECONDS[smaller[1]] if smaller else 3600)
 
 
 def _average(texts: list[str], at: int, fields: list[Field]) -> Field | None:
@@ -329,10 +326,10 @@ def _time(texts: list[str], kinds: list[str], at: int, last: int, label: str) ->
     ):
         return None
     is_timed = meaning.unit and meaning.unit.measure in (Dimension.TIME, Dimension.STEP_TIME)
-    factor = _SECONDS[unit[1]] if unit else meaning.unit.size if meaning.unit and is_timed else 1.0
+    factor = SECONDS[unit[1]] if unit else meaning.unit.size if meaning.unit and is_timed else 1.0
     if is_long:
         units = [_UNIT_AFTER.match(texts[i + 1]) if kinds[i] == "#" else None for i in range(at, last + 1)]
-        parts = tuple((i, _SECONDS[u[1]] if u else 1.0) for i, u in enumerate(units, at))
+        parts = tuple((i, SECONDS[u[1]] if u else 1.0) for i, u in enumerate(units, at))
     else:
         parts = ((at, factor),)
     return Field(Timing(_time_measure(label, after, factor, is_long), _name(label)), parts)
