@@ -17,11 +17,14 @@ from cloudpulse.host.exit_status import Handle
 from cloudpulse.host.job import Job
 from cloudpulse.host.poller import Poller
 from cloudpulse.model import steady_clock
+from cloudpulse.model.rest import MOST_RESTING_ROWS
 from cloudpulse.probes.cgroup.oom_kills import OomKills
 from cloudpulse.probes.job.workers import loader_workers
 
 # It looks after each sample, and this often where those are rarer.
 LOOK_S = 1.2
+# While the probes rest, the job's memory has room and no new process is found.
+RESTING_LOOK_S = LOOK_S + MOST_RESTING_ROWS
 # A job that has just started may move to its cgroup, start its workers and die between two samples.
 YOUNG_S, YOUNG_LOOK_S = 3.0, 0.1
 # Each costs a descriptor.
@@ -43,6 +46,7 @@ class Exits:
         # Replaced and never changed, for the sampling thread to read.
         self.workers: frozenset[int] = frozenset()
         self._resident_mb = 0.0
+        self._look_s = LOOK_S
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
         self._poller: Poller[None] = Poller("exits", self._work)
@@ -52,6 +56,14 @@ class Exits:
         self._resident_mb = resident_mb or self._resident_mb
         with suppress(BlockingIOError):
             os.write(self._wake, b".")
+
+    def rested(self) -> None:
+        self._look_s = RESTING_LOOK_S
+
+    def job_runs(self) -> bool:
+        """While the thread waits on the job's pidfd, /proc need not be asked."""
+        is_awaited = self._first.descriptor is not None and self._own is None and not self._poller.has_ended
+        return is_awaited or self._job.alive()
 
     def finish(self) -> tuple[Exit, list[Exit]]:
         """Once the job has ended: its first process's exit, and the failures of the others before that."""
@@ -76,7 +88,7 @@ class Exits:
             now = steady_clock.now()
             is_young = 0 <= now - job.started < YOUNG_S
             self._look(now, job.pids() if is_young else list(job.members))
-            self._wait(YOUNG_LOOK_S if is_young else LOOK_S)
+            self._wait(YOUNG_LOOK_S if is_young else self._look_s)
 
     def _wait(self, seconds: float) -> None:
         """Note those that end within that time, or until the next sample."""

@@ -49,7 +49,8 @@ def observe(
         values = {**measured.values, **steps.printed}
         if not measured.is_resting:
             held = {name: value for name, value in values.items() if rest.holds(name)}
-        sample = Sample(held | values, [*(feed.records if feed else ()), *measured.records])
+        records = [*(feed.records if feed else ()), *measured.records]
+        sample = Sample(held | values, records, measured.is_resting)
         status = judge.status(sample)
         is_well = bool(status.rate) and not status.incident
         yield Observation(steps, sample, status, values)

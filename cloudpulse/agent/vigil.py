@@ -61,10 +61,16 @@ class Vigil:
             self._words.stepped(steps.time)
         if any(cause.id is CauseId.MEMORY_PRESSURE for cause in status.findings):
             self._memory.foreseen_at = self._memory.foreseen_at or steps.time
-        self._memory.add(steps.time, sample.values, self._exits.workers, is_first_step)
-        self._exits.sampled(sample.values.get(signals.JOB_RSS))
+        if sample.is_resting:
+            self._exits.rested()
+        else:
+            self._memory.add(steps.time, sample.values, self._exits.workers, is_first_step)
+            self._exits.sampled(sample.values.get(signals.JOB_RSS))
         self._records.extend(each for each in sample.records if isinstance(each, GpuError | Limits | Notice))
         self._facts = [each for each in sample.records if isinstance(each, JobFacts)] or self._facts
+
+    def job_runs(self) -> bool:
+        return self._exits.job_runs()
 
     def foregone_ending(self) -> Ending | None:
         """Once for each SIGTERM from Slurm. The SIGKILL that follows takes us too, if the job holds out."""

@@ -62,7 +62,7 @@ class Watcher:
             self._audience.started(self._label)
             last.callback(self._audience.ended)
             for number, seen in enumerate(
-                observe(self._ticks(pace), self._sampler, self._feed, self._sensitivity)
+                observe(self._ticks(pace, vigil), self._sampler, self._feed, self._sensitivity)
             ):
                 now = seen.steps.time
                 if self._given_name and number == 0:
@@ -78,8 +78,8 @@ class Watcher:
             if self._feed.source is None:
                 self._recorder.note(Notice(now, "progress", self._feed.why_no_steps()))
 
-    def _ticks(self, pace: Pace) -> Iterator[Tick]:
-        yield from pace.ticks(self._job.alive)
+    def _ticks(self, pace: Pace, vigil: Vigil) -> Iterator[Tick]:
+        yield from pace.ticks(vigil.job_runs)
         if self._follower.is_behind:  # The report needs the log's history, however short the watch.
             yield Tick(steady_clock.now(), after_gap=False)
 

@@ -41,8 +41,7 @@ class HealthyLevel:
         self._floor = 1 - sensitivity
         self._sagging = 1 - SAGGING * sensitivity
         self._bins: defaultdict[int, float] = defaultdict(float)
-        self._recent: deque[tuple[float, int]] = deque()
-        self._recent_cells = 0
+        self._recent: deque[float] = deque(maxlen=RECENT_CELLS)
         self._fast: list[tuple[float, int]] = []
         self._rate: float | None = None
         self.cells = 0
@@ -52,7 +51,7 @@ class HealthyLevel:
         """None until enough has been seen."""
         if self._rate is None and self.cells >= self._baseline_cells:
             overall = math.exp(weighted_median(self._bins.items()) / BINS_PER_LOG)
-            self._rate = max(overall, weighted_median(self._recent))
+            self._rate = max(overall, sorted(self._recent)[len(self._recent) // 2])
         return self._rate
 
     def add(self, rate: float, cells: int = 1) -> None:
@@ -73,19 +72,13 @@ class HealthyLevel:
         fast, self._fast = self._fast, []
         self._bins.clear()
         self._recent.clear()
-        self.cells = self._recent_cells = 0
+        self.cells = 0
         for stretch in fast:
             self._count(*stretch)
 
     def _count(self, rate: float, cells: int) -> None:
         sags = self.cells >= 2 * BASELINE_CELLS and rate < self._sagging * (self.rate or 0.0)
         self._bins[round(math.log(rate) * BINS_PER_LOG)] += cells * (SAGGING_WEIGHT if sags else 1)
-        self._recent.append((rate, cells))
+        self._recent.extend([rate] * min(cells, RECENT_CELLS))
         self.cells += cells
-        self._recent_cells += cells
-        while (excess := self._recent_cells - RECENT_CELLS) > 0:
-            oldest, its_cells = self._recent.popleft()
-            if its_cells > excess:
-                self._recent.appendleft((oldest, its_cells - excess))
-            self._recent_cells -= min(its_cells, excess)
         self._rate = None

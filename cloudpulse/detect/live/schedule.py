@@ -81,7 +81,10 @@ class Schedule:
 
 def steps_of_a_round(cells: Sequence[Cell], fewest_waits: int) -> float:
     """Where a job has waited every few steps ever since these cells began, how many. Otherwise 0."""
-    usual = median(cell.seconds for cell in cells)
+    lengths = [cell.end - cell.start for cell in cells]
+    usual = median(lengths)
+    if max(lengths) <= ROUND_RATIO * usual:
+        return 0.0
     waits = [cell for cell in cells if cell.seconds > ROUND_RATIO * usual][-fewest_waits:]
     rounds = {later.end_step - earlier.end_step for earlier, later in pairwise(waits)}
     if len(waits) < fewest_waits or len(rounds) > 1:
