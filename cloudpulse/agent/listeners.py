@@ -1,9 +1,11 @@
-"""Who is told what the agent sees, as it happens."""
+"""Who is told what the agent sees, as it happens. The reports' code is loaded when there is something to say."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from operator import methodcaller
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,9 +17,9 @@ from cloudpulse.model.report import Incident
 from cloudpulse.model.signals import RATE, STEP
 from cloudpulse.model.status import Status
 from cloudpulse.model.text import printable_lines
-from cloudpulse.report import budget, wording
-from cloudpulse.report.as_json import dumps, ending_json, incident_json
-from cloudpulse.report.terminal import Screen, incident_lines
+
+if TYPE_CHECKING:
+    from cloudpulse.report.terminal import Screen
 
 # The first status line soon shows that it works; later ones only that it still does.
 FIRST_STATUS_S = 5.0
@@ -75,38 +77,30 @@ class Notices(Listener):
 
     def judged(self, status: Status) -> None:
         for cause in status.findings:
-            told = (f"Finding: {cause.summary}.", cause.fix.text, cause.fix.command, budget.worth(cause))
+            from cloudpulse.report.budget import worth
+
+            told = (f"Finding: {cause.summary}.", cause.fix.text, cause.fix.command, worth(cause))
             self.noticed("\n".join(filter(None, told)))
 
 
 class IncidentText(Listener):
-    def __init__(self, say: Say, screen: Screen) -> None:
+    def __init__(self, say: Say, screen: Screen | None = None) -> None:
+        """The screen is that of stdout, unless it is given."""
         self._say = say
         self._screen = screen
 
     def told(self, event: Event, incident: Incident, unit: str) -> None:
+        from cloudpulse.report import terminal, wording
+
+        screen = self._screen or terminal.Screen.of(sys.stdout)
         if event is Event.RECOVERED:
-            lines = self._screen.title(wording.recovery(incident), "green")
+            lines = screen.title(wording.recovery(incident), "green")
         else:
-            lines = incident_lines(incident, unit, self._screen)
+            lines = terminal.incident_lines(incident, unit, screen)
         self._say("\n".join(lines))
 
     def lost_its_loss(self, note: str) -> None:
         self._say(f"cloudpulse: {note}")
-
-
-class IncidentJson(Listener):
-    def __init__(self, say: Say) -> None:
-        self._say = say
-
-    def told(self, event: Event, incident: Incident, unit: str) -> None:
-        self._say(dumps({"event": event.value, "incident": incident_json(incident)}))
-
-    def lost_its_loss(self, note: str) -> None:
-        self._say(dumps({"event": "nan_loss", "note": note}))
-
-    def job_ended(self, ending: Ending) -> None:
-        self._say(dumps({"event": "ended", "ending": ending_json(ending)}))
 
 
 class StatusLines(Listener):
@@ -127,6 +121,8 @@ class StatusLines(Listener):
         if self._due is None:
             self._due = status.time + FIRST_STATUS_S
         elif status.time >= self._due:
+            from cloudpulse.report import wording
+
             self._due = status.time + STATUS_EVERY_S
             rate = wording.rate(status.rate, self._unit)
             self._say(click.style(f"{wording.clock(status.time)}  step {self._step:,.0f}  {rate}", dim=True))

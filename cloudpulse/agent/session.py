@@ -54,17 +54,17 @@ class Settings:
             raise CloudPulseError("-o names the recording, a CSV file. For a page, give --html report.html.")
 
 
-def naming_of(job: Job, command: Sequence[str]) -> Naming:
+def naming_of(root: HostRoot, pid: int, command: Sequence[str]) -> Naming:
     """A job that we have just started with `command` has our variables, and may not show them yet."""
-    variables = os.environ if command else environment(job.root, job.pid)
-    script = script_name(command) or job_name(job.root, job.pid)
-    return Naming(script, job.pid, site_of(job.root, job.pid).with_slurm(variables), variables)
+    variables = os.environ if command else environment(root, pid)
+    script = script_name(command) or job_name(root, pid)
+    return Naming(script, pid, site_of(root, pid).with_slurm(variables), variables)
 
 
 def open_recording(
     settings: Settings, job: Job, columns: Sequence[str], command: Sequence[str] = ()
 ) -> Recorder:
-    naming = naming_of(job, command)
+    naming = naming_of(job.root, job.pid, command)
     path, new = settings.output and naming.filled(settings.output), partial(default_files, naming.who)
     if path and path != settings.output:
         made(path.parent)

@@ -5,13 +5,10 @@ from __future__ import annotations
 from enum import IntEnum
 
 from cloudpulse.attach.destinations import Destinations, Medium
-from cloudpulse.attach.files.container_log import ContainerLogs
 from cloudpulse.attach.files.job_files import JobFiles
 from cloudpulse.attach.files.metrics_files import MetricsFiles
 from cloudpulse.attach.files.named_log import NamedLog
 from cloudpulse.attach.output import Finder, Output
-from cloudpulse.attach.relayed import RelayedOutput
-from cloudpulse.attach.screens.panes import Panes
 from cloudpulse.attach.strangers import Strangers
 from cloudpulse.host.job import Job
 
@@ -36,27 +33,30 @@ class Routes:
         self._shared: str | None = None
         self._outputs: list[Output] = []
         self._finders: list[tuple[Tier, Finder]]
-        self._lacks_last_resorts = False
+        self._lacks_last_resorts = self._lacks_keepers = False
         if log is not None:
             self._finders = [(Tier.WRITTEN, NamedLog(job, log, pattern))]
             return
         self._destinations = ends = Destinations(job)
         self._strangers = Strangers(job, ends, pattern)
-        files = JobFiles(job, ends, pattern)
-        written: list[Finder] = (
-            [files, Panes(job, ends, pattern), ContainerLogs(job, ends, pattern)]
-            if output_fd is None
-            else [RelayedOutput(output_fd, pattern), files]
-        )
+        written: list[Finder] = [JobFiles(job, ends, pattern)]
+        if output_fd is not None:
+            from cloudpulse.attach.relayed import RelayedOutput
+
+            written.insert(0, RelayedOutput(output_fd, pattern))
         if pattern is None:  # A pattern asks for a line of text.
             written.append(MetricsFiles(job))
         self._finders = [(Tier.WRITTEN, finder) for finder in written]
-        self._lacks_last_resorts = True
+        self._lacks_last_resorts, self._lacks_keepers = True, output_fd is None
 
     def find(self, dearest: Tier, in_folders: bool) -> list[tuple[Tier, Output]]:
         """The outputs that no earlier call returned, the likeliest first."""
-        if self._destinations:
-            self._destinations.refresh()
+        if ends := self._destinations:
+            ends.refresh()
+            if self._lacks_keepers and (
+                ends.forbidden or any(end.kind is not Medium.FILE for end in ends.found)
+            ):
+                self._add_keepers(ends)
         found = [
             (tier, output)
             for tier, finder in self._finders_up_to(dearest)
@@ -104,6 +104,16 @@ class Routes:
     def hides_output(self) -> bool:
         """Whether some of what the job prints goes where it cannot be read."""
         return bool(self._shared or self._dead_end() or self._obstacle(Tier.WRITTEN))
+
+    def _add_keepers(self, ends: Destinations) -> None:
+        """Those that keep what goes to a pipe or a terminal. They come after the job's own files."""
+        from cloudpulse.attach.files.container_log import ContainerLogs
+        from cloudpulse.attach.screens.panes import Panes
+
+        self._lacks_keepers = False
+        self._finders[1:1] = [
+            (Tier.WRITTEN, kind(self._job, ends, self._pattern)) for kind in (Panes, ContainerLogs)
+        ]
 
     def _finders_up_to(self, dearest: Tier) -> list[tuple[Tier, Finder]]:
         # A job whose output can be read never needs the last resorts, nor their weight in memory.

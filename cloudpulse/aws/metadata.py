@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 from contextlib import closing
-from http import HTTPStatus
 
 from cloudpulse.model.errors import Unavailable
 
@@ -17,6 +16,7 @@ DEFAULT_ENDPOINTS = {"ipv4": "http://169.254.169.254", "ipv6": "http://[fd00:ec2
 TIMEOUT_S = 1.0
 TOKEN_LIFE_S = 21_600
 MAX_ANSWER_BYTES = 65_536
+OK, UNAUTHORIZED, NOT_FOUND = 200, 401, 404
 
 
 class Metadata:
@@ -29,18 +29,18 @@ class Metadata:
     def get(self, path: str) -> str | None:
         """The text under meta-data/, or None if there is none. Raises Unavailable."""
         status, text = self._get_with_token(path)
-        if status == HTTPStatus.UNAUTHORIZED:
+        if status == UNAUTHORIZED:
             self._token = None
             status, text = self._get_with_token(path)
-        if status not in (HTTPStatus.OK, HTTPStatus.NOT_FOUND):
+        if status not in (OK, NOT_FOUND):
             raise Unavailable(f"The EC2 metadata service answers with status {status}.")
-        return text if status == HTTPStatus.OK else None
+        return text if status == OK else None
 
     def _get_with_token(self, path: str) -> tuple[int, str]:
         if self._token is None:
             life = {"X-aws-ec2-metadata-token-ttl-seconds": str(TOKEN_LIFE_S)}
             status, token = self._request("PUT", "api/token", life)
-            if status != HTTPStatus.OK:
+            if status != OK:
                 raise Unavailable(f"The EC2 metadata service gives no token (status {status}).")
             self._token = token.strip()
         return self._request("GET", f"meta-data/{path}", {"X-aws-ec2-metadata-token": self._token})

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cloudpulse.agent.alert_log import AlertLog
-from cloudpulse.agent.listeners import IncidentJson, IncidentText, Notices, StatusLines
+from cloudpulse.agent.listeners import IncidentText, Notices, StatusLines
 from cloudpulse.agent.session import Settings
 from cloudpulse.cli.output import STDERR, STDOUT, remark, say_soon
 from cloudpulse.detect.scale import SENSITIVITY
@@ -18,7 +18,6 @@ from cloudpulse.model.report import Report
 from cloudpulse.model.status import Status
 from cloudpulse.model.text import printable
 from cloudpulse.recording.writer import Recorder
-from cloudpulse.report.terminal import Screen
 
 
 class _Retries(Listener):
@@ -29,9 +28,11 @@ class _Retries(Listener):
 
 def live_listeners(as_json: bool, quiet: bool) -> list[Listener]:
     if as_json:
+        from cloudpulse.agent.json_lines import IncidentJson
+
         return [Notices(remark), IncidentJson(say_soon), _Retries()]
     status = [] if quiet else [StatusLines(say_soon)]
-    return [Notices(remark), IncidentText(say_soon, Screen.of(sys.stdout)), *status, _Retries()]
+    return [Notices(remark), IncidentText(say_soon), *status, _Retries()]
 
 
 def shows_live_view(as_json: bool, quiet: bool) -> bool:

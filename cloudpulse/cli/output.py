@@ -13,8 +13,7 @@ import click
 
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.report import Report
-from cloudpulse.report.as_json import dumps, report_json
-from cloudpulse.report.terminal import Screen, report_lines
+from cloudpulse.model.text import shows_colour
 
 # A day of status lines. Beyond that the oldest go.
 MAX_WAITING = 1500
@@ -35,7 +34,7 @@ class QueuedStream:
         """Without `wait`, what a full pipe has no room for waits for a later `send`."""
         stream = getattr(sys, self._name)
         if stream is not None:
-            text = text if Screen.of(stream).colour else click.unstyle(text)
+            text = text if shows_colour(stream) else click.unstyle(text)
             self.add(f"{text}\n")
         self.send(wait)
 
@@ -91,6 +90,9 @@ def finish_remarks() -> None:
 
 
 def show(report: Report, as_json: bool) -> None:
+    from cloudpulse.report.as_json import dumps, report_json
+    from cloudpulse.report.terminal import Screen, report_lines
+
     if as_json:
         say(dumps(report_json(report), indent=2))
     else:

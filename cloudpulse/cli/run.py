@@ -13,15 +13,13 @@ from cloudpulse.agent.alert_log import AlertLog
 from cloudpulse.agent.launch.launcher import exit_like, launch
 from cloudpulse.agent.launch.record import record
 from cloudpulse.agent.listeners import IncidentText, Notices
-from cloudpulse.agent.session import Settings
+from cloudpulse.agent.session import Settings, naming_of
 from cloudpulse.cli import live, options
 from cloudpulse.export.listener import Listener, Say, Setup
 from cloudpulse.export.table import take_exporters
-from cloudpulse.host.command import script_name
 from cloudpulse.host.own_command_line import ALERTING_RUN, show_as
-from cloudpulse.model.site import Site
+from cloudpulse.host.root import HostRoot
 from cloudpulse.model.text import printable
-from cloudpulse.recording.names import Naming
 from cloudpulse.recording.places import made, numbered
 from cloudpulse.report.terminal import Screen, report_lines
 
@@ -57,7 +55,7 @@ def run(command: tuple[str, ...], quiet: bool, html: Path | None, **given: Any) 
     settings.check()
     page = None
     with _sparing_the_job(obstacles.append, "Going on without a page"):
-        naming = Naming(script_name(command), os.getpid(), Site().with_slurm(os.environ), os.environ)
+        naming = naming_of(HostRoot(), os.getpid(), command)
         if html and (filled := naming.filled(html)) != html:
             made(filled.parent)
             html = next(each for each in numbered(filled) if not each.exists())

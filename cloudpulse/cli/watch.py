@@ -14,7 +14,6 @@ from cloudpulse.export.table import take_exporters
 from cloudpulse.host.busy_cores import giving_way
 from cloudpulse.host.rights import suggest_appending
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.report.as_json import dumps, report_json
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -88,6 +87,8 @@ def watch(
             report = live.closing_report(recorder, alerts, settings)
         try:
             if as_json:
+                from cloudpulse.report.as_json import dumps, report_json
+
                 output.say(dumps({"event": "report", "report": report_json(report)}))
             else:
                 output.say("")

@@ -38,8 +38,12 @@ class StackCounts:
     total: int
 
     @staticmethod
-    @lru_cache(maxsize=8)  # Rule after rule asks for those of the same two stretches.
     def of(stretch: Stretch | None, threads: Threads = main_thread) -> StackCounts:
+        return StackCounts._of(stretch, threads)  # A cache would tell a default from the same value given.
+
+    @staticmethod
+    @lru_cache(maxsize=8)  # Rule after rule asks for those of the same two stretches.
+    def _of(stretch: Stretch | None, threads: Threads) -> StackCounts:
         shares, total = weigh(stretch, threads) if stretch else ([], 0)
         merged: dict[object, tuple[Calls, float]] = {}
         for calls, share in shares:

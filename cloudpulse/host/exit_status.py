@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-import ctypes
 import fcntl
 import os
 import struct
 
 from cloudpulse.host.root import HostRoot
 
-# By its number, since conda's Python is built without os.pidfd_open.
-SYS_PIDFD_OPEN, _LIBC = 434, ctypes.CDLL(None)
+SYS_PIDFD_OPEN = 434
 # From linux/pidfd.h, 6.15: the request, and of its struct pidfd_info the first field and the last.
 PIDFD_GET_INFO, PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3
 _INFO = struct.Struct("=Q52xi")
 # Field 52 of /proc/PID/stat, counted from the one after the name.
 EXIT_CODE_FIELD = 49
+
+
+def _pidfd(pid: int) -> int | None:
+    if hasattr(os, "pidfd_open"):
+        try:
+            return os.pidfd_open(pid)
+        except OSError:
+            return None
+    import ctypes  # conda's Python is built without that call.
+
+    opened: int = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (SYS_PIDFD_OPEN, pid, 0)))
+    return opened if opened >= 0 else None
 
 
 class Handle:
@@ -27,8 +37,7 @@ class Handle:
         self._may_look = bool(root.link(f"proc/{pid}/cwd"))
         self.descriptor: int | None = None
         if root.is_linux and root.own_pid() == os.getpid():
-            opened = _LIBC.syscall(*map(ctypes.c_long, (SYS_PIDFD_OPEN, pid, 0)))
-            self.descriptor = opened if opened >= 0 else None
+            self.descriptor = _pidfd(pid)
 
     def status(self) -> int | None:
         """/proc has it until the parent reaps the process, and a pidfd from then on."""

@@ -44,11 +44,11 @@ class Ration:
         return self.left >= (RESERVE * self._most if calm else 0)
 
     @contextmanager
-    def spending(self) -> Iterator[None]:
-        """Charge this thread's CPU time."""
+    def spending(self) -> Iterator[float]:
+        """Charge this thread's CPU time. Gives its reading at the start."""
         began = time.thread_time()
         try:
-            yield
+            yield began
         finally:
             self._reads += 1
             self.left = max(self.left - (time.thread_time() - began), self._least)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from cloudpulse.model.cause import Cause
-from cloudpulse.model.comparison import Comparison
 from cloudpulse.model.report import Incident, Report
 from cloudpulse.model.status import Status
+
+if TYPE_CHECKING:
+    from cloudpulse.model.comparison import Comparison
 
 
 def priced(report: Report, hourly_cost: float | None = None) -> Report:

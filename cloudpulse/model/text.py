@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from functools import lru_cache
 from itertools import groupby
+from typing import TextIO
 
 # What `quoted` returns. These marks are used for nothing else.
 QUOTATION = re.compile("“[^”]*”")
@@ -16,6 +18,10 @@ QUOTATION = re.compile("“[^”]*”")
 def printable(text: str) -> str:
     """Replace control characters, so that outside text cannot steer a terminal."""
     return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)
+
+
+def shows_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR")
 
 
 def quoted(text: str, most: int = 80) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cloudpulse.host.job import Job
+from cloudpulse.host.rights import sudo_command
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model.errors import Unavailable
 from cloudpulse.model.records import Notice, Record
@@ -71,8 +72,7 @@ class Draft:
         self.notice(
             "permissions",
             "The job's disk I/O, what it waits on, its /dev/shm and its thread settings are closed to "
-            "this user. To record them, run as the job's user or with sudo (in a container, add "
-            "--cap-add SYS_PTRACE).",
+            f"this user. To record them, run as the job's user, or run:\n{sudo_command()}",
         )
 
 

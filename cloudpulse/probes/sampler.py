@@ -19,7 +19,7 @@ from cloudpulse.model.rest import MOST_RESTING_ROWS
 from cloudpulse.model.run import Sample
 from cloudpulse.model.status import ProbeState
 from cloudpulse.probes.probe import Draft, JobProbe, Probe, why_it_failed
-from cloudpulse.probes.table import ELSEWHERE, LINUX, Table
+from cloudpulse.probes.table import LINUX, Table, elsewhere
 from cloudpulse.probes.worker import Worker
 
 # A failing probe is tried again at the next sample, and then after pauses that double between these.
@@ -76,7 +76,7 @@ class Sampler:
         self._rests_left = 0
         self._sources: list[_Source] = []
         self._left_out: list[tuple[str, ProbeState]] = []
-        for name, kind in table or (LINUX if root.is_linux else ELSEWHERE):
+        for name, kind in table or (LINUX if root.is_linux else elsewhere()):
             if (job or not issubclass(kind, JobProbe)) and kind not in without:
                 try:
                     self._sources.append(_Source(name, kind(root, job)))
@@ -120,7 +120,7 @@ class Sampler:
     def health(self) -> dict[str, ProbeState]:
         """Each source as of the last sample. Any thread may ask."""
         found = [*self._left_out, *((source.name, source.health) for source in self._sources)]
-        return dict(sorted(found, key=lambda item: list(ProbeState).index(item[1])))
+        return {name: health for state in ProbeState for name, health in found if health is state}
 
     def close(self) -> None:
         self._worker.close()

@@ -30,7 +30,6 @@ from cloudpulse.probes.machine.network import Network
 from cloudpulse.probes.machine.others import Others
 from cloudpulse.probes.machine.pressure import Pressure
 from cloudpulse.probes.machine.rdma import Rdma
-from cloudpulse.probes.portable import PortableJob, PortableMachine
 from cloudpulse.probes.probe import Probe
 from cloudpulse.probes.ranks import Ranks
 from cloudpulse.probes.stacks.sampling import Stacks
@@ -66,8 +65,8 @@ LINUX: Table = (
     ("stacks", Stacks),
 )
 
-ELSEWHERE: Table = (
-    ("job", PortableJob),
-    ("machine", PortableMachine),
-    ("host", Host),
-)
+
+def elsewhere() -> Table:
+    from cloudpulse.probes.portable import PortableJob, PortableMachine
+
+    return ("job", PortableJob), ("machine", PortableMachine), ("host", Host)

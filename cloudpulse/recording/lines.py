@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import math
 import re
 from collections.abc import Sequence
@@ -25,6 +24,8 @@ def cells(line: bytes) -> list[str]:
     text = line.decode(errors="replace").lstrip("\ufeff").rstrip("\r\n")
     if '"' not in text:
         return text.split(",")
+    import csv  # Our own rows have no quotes.
+
     try:
         return next(csv.reader([text], skipinitialspace=True))
     except csv.Error:

@@ -16,7 +16,7 @@ from cloudpulse.model.cause import Cause, CauseId, Fix
 from cloudpulse.model.ending import Ending
 from cloudpulse.model.episode import Kind
 from cloudpulse.model.report import Incident, ProgressSummary, RankSummary, Report
-from cloudpulse.model.text import duration, printable
+from cloudpulse.model.text import duration, printable, shows_colour
 from cloudpulse.report import answer, budget, measures, ranks, wording
 from cloudpulse.report.chart import ASCII_BLOCKS, BLOCKS, CHART_MARGIN, chart, narrowed
 from cloudpulse.report.gpus import gpu_line
@@ -60,7 +60,7 @@ class Screen:
             return cls()
         columns, rows = _terminal_size()
         is_unicode = (stream.encoding or "").lower().startswith("utf")
-        colour = stream.isatty() and not os.environ.get("NO_COLOR")
+        colour = shows_colour(stream)
         return cls(min(max(columns, 40), WIDEST), rows, BLOCKS if is_unicode else ASCII_BLOCKS, colour)
 
     def wrap(self, text: str, first: str = "", rest: str = "") -> list[str]:

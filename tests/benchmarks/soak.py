@@ -13,7 +13,7 @@ import sys
 import time
 from collections import Counter
 
-from cloudpulse.agent.listeners import IncidentJson
+from cloudpulse.agent.json_lines import IncidentJson
 from cloudpulse.agent.pace import Tick
 from cloudpulse.agent.watcher import Watcher
 from cloudpulse.attach.follower import Follower

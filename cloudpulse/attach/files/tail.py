@@ -126,11 +126,14 @@ class Tail(TextOutput):
 
     def _read_new(self, end: int, now: float) -> None:
         self._ration.earn(now)
-        until = time.thread_time() + self._ration.left
-        with self._ration.spending():
+        with self._ration.spending() as began:
             if end - self._offset <= MAX_NEW_BYTES:
                 self._read_piece(end)
-                while time.thread_time() < until and self._read_piece(end):
+                while (
+                    self._offset < end
+                    and time.thread_time() < began + self._ration.left
+                    and self._read_piece(end)
+                ):
                     pass
             if self._offset < end:
                 self.has_text = True

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
+from prometheus_client.utils import floatToGoString
 
 from cloudpulse.export.label import Label
 from cloudpulse.export.listener import Listener, Say
@@ -80,19 +81,19 @@ HELP = {series.name: _help(signals.CATALOG[name]) for name, series in SERIES.ite
 }
 
 
-# Its labels and its value.
-_Sample = tuple[tuple[tuple[str, str], ...], float]
+_Labels = tuple[tuple[str, str], ...]
 
 
-@lru_cache(maxsize=256)
-def _text_of(name: str, *samples: _Sample) -> bytes:
-    """Most families are as they were at the last scrape, and writing them is most of a scrape's cost."""
+@lru_cache(maxsize=1024)
+def _text_of(name: str, labels: _Labels) -> tuple[str, str]:
+    """The family's head, and the series' line up to its value. Writing those is most of a scrape's cost."""
     family = Metric(
         name.removesuffix("_total"), HELP[name], "counter" if name.endswith("_total") else "gauge"
     )
-    for labels, value in samples:
-        family.add_sample(name, dict(labels), value)
-    return generate_latest(SimpleNamespace(collect=lambda: [family]))
+    family.add_sample(name, dict(labels), 0)
+    text = generate_latest(SimpleNamespace(collect=lambda: [family])).decode()
+    head, _, line = text.removesuffix("0.0\n").rpartition("\n")
+    return f"{head}\n", line
 
 
 class PrometheusExport(Listener):
@@ -150,19 +151,22 @@ class PrometheusExport(Listener):
                 time.sleep(SENDING_S)
 
     def page(self) -> bytes:
-        status, ending, run = self._status, self._ending, dict[str, str]()
-        families: dict[str, list[_Sample]] = {}
+        status, ending = self._status, self._ending
+        run: _Labels = ()
+        families: dict[str, str] = {}
 
         def add(name: str, value: float | None, **labels: str) -> None:
             if value is not None:
-                families.setdefault(name, []).append((tuple((run | labels).items()), float(value)))
+                head, series = _text_of(name, (*run, *labels.items()))
+                number = floatToGoString(value)  # type: ignore[no-untyped-call]
+                families[name] = f"{families.get(name, head)}{series}{number}\n"
 
         add(WATCHING, status is not None)
         self._scrapes.append(time.monotonic())
         if status:
             add(TELLS_END, 0 < self._scrapes[-1] - self._scrapes[0] <= self._patience - SCRAPE_SLACK_S)
         if status or ending:
-            run |= self._run_labels()
+            run = tuple(self._run_labels().items())
             for note in self._story.notes:
                 add(NOTES[note.topic], 1, **dict(note.labels))
         if ending:
@@ -171,7 +175,7 @@ class PrometheusExport(Listener):
             self._end_was_scraped.set()
         elif status:
             self._measure(status, add)
-        return b"".join(_text_of(name, *samples) for name, samples in families.items())
+        return "".join(families.values()).encode()
 
     def _measure(self, status: Status, add: Callable[..., None]) -> None:
         with self._lock:

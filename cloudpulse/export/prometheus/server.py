@@ -75,13 +75,15 @@ class _Server(ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = CLIENT_TIMEOUT_S
+    # The head and the page go out in one write.
+    wbufsize = 1 << 16
 
     def do_GET(self) -> None:
         if self.path.partition("?")[0] not in ("/", "/metrics"):
             self.send_error(404, "See /metrics")
             return
         page = self.server.page()
-        self.send_response(200)
+        self.send_response_only(200)
         self.send_header("Content-Type", CONTENT_TYPE)
         self.send_header("Content-Length", str(len(page)))
         self.end_headers()

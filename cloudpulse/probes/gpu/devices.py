@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
+import _ctypes
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -131,7 +131,7 @@ class GpuProbe(Probe):
 
 def has_library() -> bool:
     try:
-        ctypes.CDLL(LIBRARY)
+        _ctypes.dlopen(LIBRARY)  # As ctypes.CDLL does, without the weight of that package.
     except OSError:
         return False
     return True
