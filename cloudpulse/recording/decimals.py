@@ -7,7 +7,7 @@ word each, by arithmetic on whole arrays. That takes half the time of pandas' pa
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -37,7 +37,7 @@ def read_decimals(text: bytes, ends: NDArray[np.intp], lengths: NDArray[np.intp]
 
 def _read_short(text: bytes, ends: NDArray[np.intp], lengths: NDArray[np.intp]) -> tuple[Floats, Flags]:
     """Also says which cells are anything but a word of digits with at most one point."""
-    words: NDArray[np.uint64] = np.ndarray(len(text) + 1, "<u8", bytes(_WORD) + text, strides=(1,))[ends]
+    words: NDArray[Any] = np.ndarray(len(text) + 1, "<u8", bytes(_WORD) + text, strides=(1,))[ends]
     words ^= ord("0") * _EACH_BYTE
     words &= _OF_THE_CELL.take(lengths, mode="clip")
     # A 1 in each byte that is over 9. The point then becomes a zero, and any other such byte does not.
