@@ -64,8 +64,7 @@ def analyze_runs(
 
 
 def _job_of(report: Report) -> JobSummary:
-    """A rank knows the script, but the job's pid is its launcher's, and it is no one task."""
+    """A rank knows the script, but the job's pid is its launcher's."""
     run = report.runs[0]
-    job = JobSummary.of(run.records)
-    job = replace(job, site=replace(job.site, slurm_task=None)) if report.ranks else job
+    job = JobSummary.of(run.records, has_ranks=bool(report.ranks))
     return replace(job, pid=JobSummary.of(run.whole.records).pid) if run.whole else job

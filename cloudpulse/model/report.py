@@ -135,12 +135,13 @@ class JobSummary:
     site: Site = field(default_factory=Site)
 
     @classmethod
-    def of(cls, records: Records) -> JobSummary:
+    def of(cls, records: Records, *, has_ranks: bool = False) -> JobSummary:
+        """`has_ranks` where the job has others than these records show."""
         job, host = records.latest(JobFacts), records.host_name()
         if job is None:
             return cls(host=host)
         # A job of several ranks is no one task.
-        is_whole = len({each.rank for each in records.all(RankFacts)}) > 1
+        is_whole = has_ranks or len({each.rank for each in records.all(RankFacts)}) > 1
         site = replace(job.site, slurm_task=None) if is_whole else job.site
         return cls(job.name, job.pid or None, host, job.options or {}, site)
 
