@@ -3,13 +3,15 @@
 python -m tests.benchmarks.analysis [--only WORDS]... [--repeats 3] [--scale 1] [--keep FOLDER]
 
 A command's time is its CPU time and its children's, as the kernel counts them, so other load matters little.
-The page's load and a scrape are timed by the clock. Of several tries the least is shown.
+The page's load, a scrape, `demo`, `check --pid` and `check --load` are timed by the clock.
+Of several tries the least is shown.
 """
 
 import argparse
 import compileall
 import json
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -20,6 +22,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 
@@ -30,6 +33,7 @@ from tests.aws.stand_ins import Moto, use_fake_account
 from tests.benchmarks.long_runs import write_recording, written
 from tests.export.prometheus.test_prometheus import Served, get
 from tests.fuzz.samples import HOST_LOGS
+from tests.importers.stores.test_fleet_prometheus import backfilled
 from tests.report.html.conftest import FLAGS
 
 HOUR, DAY, WEEK = 3600, 86_400, 604_800
@@ -38,8 +42,9 @@ API = "import sys, cloudpulse; cloudpulse.analyze(sys.argv[1])"
 # Linux counts a parent's peak memory in that of the children it starts, so a small process stands between.
 METER = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
+status = subprocess.run(sys.argv[1:]).returncode
 print("\\n", *resource.getrusage(resource.RUSAGE_CHILDREN)[:3], file=sys.stderr)
+sys.exit(status)
 """
 
 
@@ -52,7 +57,8 @@ class Cost(NamedTuple):
 def python(*arguments):
     command = [sys.executable, "-c", METER, sys.executable, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
+    # `check` answers with 1 where it finds fault with the machine.
+    if done.returncode and not (done.returncode == 1 and done.stdout):
         raise SystemExit(f"{arguments} failed:\n{done.stderr}")
     user, system, kib = map(float, done.stderr.split()[-3:])
     return Cost(user + system, kib / 1024, done.stdout)
@@ -62,13 +68,13 @@ def command(*arguments):
     return python("-m", "cloudpulse", *arguments)._replace(found="")
 
 
-def analyze(path):
+def analyze(*source, slowdowns=3):
     """With what it found, so that a quick wrong answer shows."""
-    cost = python("-m", "cloudpulse", "analyze", "--json", path)
+    cost = python("-m", "cloudpulse", "analyze", "--json", *source)
     report = json.loads(cost.found)
     if progress := report["progress"]:
         return cost._replace(
-            found=f"{progress['median_rate']:.1f} it/s, {len(report['incidents'])} of 3 incidents"
+            found=f"{progress['median_rate']:.1f} it/s, {len(report['incidents'])} of {slowdowns} incidents"
         )
     return cost._replace(found=", ".join(report["signals"][:2]))
 
@@ -80,6 +86,8 @@ def html(path):
 def page_load(path):
     from playwright.sync_api import sync_playwright
 
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
     html(path)
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
@@ -112,11 +120,33 @@ def stand_in_for_aws():
         yield Moto.running
 
 
-def export(rows):
-    with stand_in_for_aws(), tempfile.TemporaryDirectory() as folder:
-        # CloudWatch takes only the last two weeks.
+@contextmanager
+def recent_recording(rows):
+    """CloudWatch takes only the last two weeks."""
+    with stand_in_for_aws() as moto, tempfile.TemporaryDirectory() as folder:
+        moto.reset()
         write_recording("agent", rows, path := Path(folder, "log.csv"), int(time.time()) - rows)
+        yield path
+
+
+def export(rows):
+    with recent_recording(rows) as path:
         return command("export", path)
+
+
+def from_cloudwatch():
+    with recent_recording(HOUR) as path:
+        command("export", path, "--name", "bert")
+        return analyze("--from-cloudwatch", "bert")
+
+
+def from_prometheus():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        backfilled(Path(folder)) as url,
+        mock.patch.dict(os.environ, no_proxy="*"),
+    ):
+        return analyze("--from-prometheus", url, "--name", "bert", slowdowns=1)
 
 
 def alert():
@@ -134,6 +164,21 @@ def recorded(*arguments):
 def watch():
     with subprocess.Popen(["sleep", "3"]) as job:
         return recorded("watch", "--pid", job.pid, "--duration", 1)
+
+
+def check_job():
+    job_command = [sys.executable, "-m", "tests.benchmarks.jobs", "plain"]
+    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(job_command, stdout=log) as job:
+        try:
+            return by_the_clock("check", "--pid", job.pid)
+        finally:
+            job.kill()
+
+
+def by_the_clock(*arguments):
+    """For a command that takes its time, or whose children are meant to use the cores."""
+    began, cost = time.perf_counter(), command(*arguments)
+    return Cost(time.perf_counter() - began, cost.mib, f"{cost.seconds:.1f} s of CPU")
 
 
 # A title, a kind of file, its large size, and what is timed. With no kind, that is given the size itself.
@@ -166,9 +211,14 @@ SIZED = (
 UNSIZED = (
     ("`--help`", partial(command, "--help")),
     ("`check`", partial(command, "check")),
+    ("`check --pid`", check_job),
+    ("`check --load`", partial(by_the_clock, "check", "--load")),
+    ("`demo`", partial(by_the_clock, "demo")),
     ("`run` of `true`", partial(recorded, "run", "--", "true")),
     ("`watch` for 1 s, with its report", watch),
     ("`test-alert` to moto", alert),
+    ("Store: an hour from CloudWatch in moto", from_cloudwatch),
+    ("Store: three hosts from Prometheus", from_prometheus),
 )
 # A title, the input, its peer's, and the most that it may take over the peer, and in MiB.
 AN_HOUR = ("wide.csv", HOUR, analyze)
@@ -200,19 +250,29 @@ def show_header(*titles):
     print(f"\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
 
 
+@contextmanager
+def skipping(title):
+    try:
+        yield
+    except pytest.skip.Exception as skipped:
+        show(title, *[""] * 5, f"Skipped: {skipped}")
+
+
 def show_costs(folder, options, chosen):
     """Returns each title with what ten times its input takes."""
     show_header("Simulated input", "Rows", "Seconds", "Seconds for a tenth", "Ratio", "Peak MiB", "Found")
     ratios = {}
     for title, kind, size, timed in chosen(SIZED):
         size = max(round(size * options.scale), 10)
-        small, large = least_costs(folder, 1, (kind, size // 10, timed), (kind, size, timed))
-        ratios[title], mib = large.seconds / small.seconds, f"{large.mib:.0f}" if large.mib else ""
-        times = (f"{cost.seconds:.3g}" for cost in (large, small))
-        show(title, f"{size:,}", *times, f"{ratios[title]:.1f}", mib, large.found)
+        with skipping(title):
+            small, large = least_costs(folder, 1, (kind, size // 10, timed), (kind, size, timed))
+            ratios[title], mib = large.seconds / small.seconds, f"{large.mib:.0f}" if large.mib else ""
+            times = (f"{cost.seconds:.3g}" for cost in (large, small))
+            show(title, f"{size:,}", *times, f"{ratios[title]:.1f}", mib, large.found)
     for title, timed in chosen(UNSIZED):
-        cost = timed()
-        show(title, "", f"{cost.seconds:.3g}", "", "", f"{cost.mib:.0f}", "")
+        with skipping(title):
+            cost = timed()
+            show(title, "", f"{cost.seconds:.3g}", "", "", f"{cost.mib:.0f}", cost.found)
     return ratios
 
 

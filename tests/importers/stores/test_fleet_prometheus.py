@@ -7,7 +7,7 @@ import subprocess
 import time
 import urllib.request
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -58,9 +58,14 @@ def _no_proxy(monkeypatch):
 
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
+    with backfilled(tmp_path_factory.mktemp("prometheus")) as url:
+        yield url
+
+
+@contextmanager
+def backfilled(folder):
     if not (shutil.which("prometheus") and shutil.which("promtool")):
         pytest.skip("prometheus and promtool are not installed")
-    folder = tmp_path_factory.mktemp("prometheus")
     (folder / "history").write_text(open_metrics(), encoding="utf-8")
     (folder / "prometheus.yml").touch()
     backfill = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "history", "data"]
