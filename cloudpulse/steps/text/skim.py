@@ -110,7 +110,7 @@ class _Block:
         wanted: dict[int, bool] = {}
         for kind, places in self.counted.items():
             mark_at = self._with_last_stamp if len(self._stamped) >= len(places) - 1 > 0 else self.mark_at
-            reach = off_beat(longest) if (mark := self.mark_at(places[0])) and mark.figures else longest
+            reach = off_beat(longest) if (mark := self.mark_at(places[-1])) and mark.figures else longest
             wanted.update(paces[kind].leap_through(places, mark_at, reach, sudden))
         counts = [(place, mark) for place in wanted if (mark := self.mark_at(place))]
         most_kept = max(MAX_ROWS * (share_of_log or math.inf), 1)
