@@ -50,6 +50,8 @@ class Request:
     hourly_cost: float | None = None
     window: Span = ALWAYS
     one_run: bool = False
+    # False where a list is wanted only for its runs' files and dates.
+    judges_each: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def analyze_paths(paths: Sequence[Path], request: Request, each: Each = _in_turn
     places = runs_with_their_logs([file.runs[0] for file in read])
     groups = [[read[place] for place in group] for group in places]
     if request.one_run or not (is_list or _are_several(groups)):
-        return _report(request, [file for file in files if file.runs or file.found.is_sure])[0]
+        return _report(request, _parts(request, [file for file in files if file.runs or file.found.is_sure]))
     timely = [group for group in groups if any(_is_in(request.window, file.runs[0]) for file in group)]
     if not timely:
         raise _nothing_then([file.runs[0] for file in read])
@@ -171,8 +173,7 @@ def _are_several(groups: Sequence[Sequence[_File]]) -> bool:
     return max(stepping, watched) > 1
 
 
-def _report(request: Request, files: Sequence[_File]) -> tuple[Report, list[Run]]:
-    """And the parts that it is of."""
+def _parts(request: Request, files: Sequence[_File]) -> list[Run]:
     files = [_read(request.hints, file.found) if file.is_outline and file.runs else file for file in files]
     runs, unread = [run for file in files for run in file.runs], [file for file in files if not file.runs]
     if not runs:
@@ -182,16 +183,20 @@ def _report(request: Request, files: Sequence[_File]) -> tuple[Report, list[Run]
     left_out = (f"{file.name} was left out. {file.error}" for file in unread)
     joined = (*runs[0].joined, *(file.name for file in unread))
     runs[0] = replace(runs[0], warnings=(*left_out, *runs[0].warnings), joined=joined)
-    report = analyze_parts(
-        runs, request.sensitivity, instance_id=request.instance_id, hourly_cost=request.hourly_cost
+    return runs
+
+
+def _report(request: Request, parts: Sequence[Run]) -> Report:
+    return analyze_parts(
+        parts, request.sensitivity, instance_id=request.instance_id, hourly_cost=request.hourly_cost
     )
-    return report, runs
 
 
 def _row(request: Request, files: Sequence[_File]) -> ListedRun | Unread:
     files = sorted(files, key=lambda file: (file.runs[0].progress is None, span_of(file.runs[0])))
     try:
-        report, parts = _report(request, files)
+        parts = _parts(request, files)
+        report = _report(request, parts) if request.judges_each else Report(None, ())
     except CloudPulseError as error:
         return Unread(files[0].name, str(error))
     except Exception as error:  # noqa: BLE001

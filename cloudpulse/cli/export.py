@@ -49,17 +49,23 @@ def export(
     from cloudpulse.model.run_list import RunList
 
     exporting = Exporting(checked_namespace(namespace), name, Selection(metrics), high_resolution)
-    result = analyze_paths(files, Request(Hints(**hints), one_run=one_run))
+    result = analyze_paths(files, Request(Hints(**hints), one_run=one_run, judges_each=False))
     if isinstance(result, RunList):
         left_out = [f"Not read: {each.file}. {each.error}" for each in result.unread]
         left_out += [f"Left out {run.file}, which has no dates." for run in result.runs if not run.start]
-        # A list keeps only outlines, so that memory holds one run at a time.
-        again = ([*map(Path, run.files)] for run in result.runs if run.start)
-        reports = (analyze_paths(paths, Request(Hints(**hints), one_run=True)) for paths in again)
+        runs = [run.files for run in result.runs if run.start]
     else:
-        left_out, reports = [], (each for each in [result])
+        left_out, runs = [], [()]
     sent = []
-    for report in reports:
+    for names in runs:
+        # Each is judged in its turn, so that memory holds one run at a time.
+        try:
+            report = (
+                analyze_paths([*map(Path, names)], Request(Hints(**hints), one_run=True)) if names else result
+            )
+        except CloudPulseError as error:
+            left_out.append(f"Not read: {names[0]}. {error}")
+            continue
         assert not isinstance(report, RunList)
         for done in exporting.send(report):
             sent.append(asdict(done))
