@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -22,6 +23,8 @@ _EACH_BYTE = 0x0101010101010101
 # By a cell's length, its bytes in the word that ends with it. A word's first byte is its lowest.
 _OF_THE_CELL = np.array([2**64 - 256 ** (_WORD - length) for length in range(_WORD + 1)], np.uint64)
 _POWERS_OF_TEN = 10.0 ** np.arange(_WORD)
+# A float with all its digits takes 24.
+_LONGEST_NUMBER = 64
 _JSON_NUMBERS = msgspec.json.Decoder(list[float])
 
 
@@ -59,9 +62,13 @@ def _read_short(text: bytes, ends: NDArray[np.intp], lengths: NDArray[np.intp]) 
 
 
 def _read_any(text: bytes, ends: NDArray[np.intp], lengths: NDArray[np.intp]) -> list[float]:
-    sizes = lengths + 1
-    places = np.repeat(ends + 1 - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
-    cells = np.frombuffer(text, np.uint8)[places[:-1]].tobytes().replace(b"\n", b",")
+    if (longest := int(lengths.max())) > _LONGEST_NUMBER:
+        raise ValueError("too long for a number")
+    # Each cell with its comma, and spaces in place of what came before it.
+    padded = sliding_window_view(np.frombuffer(bytes(longest) + text, np.uint8), longest + 1)[ends]
+    np.copyto(padded, ord(" "), where=~np.tri(longest + 1, dtype=bool)[:, ::-1].take(lengths, axis=0))
+    padded[:, -1] = ord(",")
+    cells = padded.tobytes()[:-1]
     # Several times faster than `float` where all digits are written out.
     with suppress(msgspec.DecodeError):
         if numbers := _JSON_NUMBERS.decode(b"[%b]" % cells):

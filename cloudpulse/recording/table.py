@@ -104,7 +104,8 @@ def _parse_times(block: bytes, starts: NDArray[np.intp]) -> Floats:
     data, shape = np.frombuffer(block, np.uint8), np.frombuffer(first[0], np.uint8)
     stamps = sliding_window_view(data, len(shape))[starts.clip(max=len(data) - len(shape))]
     is_digit = (shape - _ZERO < 10) & (np.arange(len(shape)) < first.start("zone"))
-    others = np.flatnonzero(np.where(is_digit, stamps - _ZERO > 9, stamps != shape).any(axis=1))
+    is_wrong = stamps - np.where(is_digit, _ZERO, shape) > is_digit * np.uint8(9)
+    others = np.flatnonzero(is_wrong.any(axis=1)) if is_wrong.any() else starts[:0]
     stamps[others] = shape
     length = first.start("zone")
     texts = np.ascontiguousarray(stamps[:, :length]).view(f"S{length}").ravel()

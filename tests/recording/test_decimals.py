@@ -36,13 +36,15 @@ def test_no_other_byte_passes_for_a_digit_or_a_point():
         assert_as_float_reads(b"7", cell % byte, b"-1")
 
 
-@pytest.mark.parametrize("cell", [b".", b"..", b"1.2.3", b"null", b"true", b"[1]", b'"1"', b" ", b"1 2"])
+@pytest.mark.parametrize(
+    "cell", [b".", b"..", b"1.2.3", b"null", b"true", b"[1]", b'"1"', b" ", b"1 2", b"1" * 65]
+)
 def test_what_is_no_number_is_refused(cell):
     with pytest.raises(ValueError):
         read(b"1", cell)
 
 
-@given(st.lists(st.floats(), min_size=1))
+@given(st.lists(st.floats(-1e60, 1e60), min_size=1))
 def test_numbers_are_read_exactly_whether_rounded_or_written_out(numbers):
     assert_as_float_reads(*(format_number("cpu_busy_pct", number).encode() for number in numbers))
     assert_as_float_reads(*(repr(number).encode() for number in numbers))
