@@ -47,7 +47,7 @@ class StackCounts:
         shares, total = weigh(stretch, threads) if stretch else ([], 0)
         merged: dict[object, tuple[Calls, float]] = {}
         for calls, share in shares:
-            key = calls, tuple(frame.line for frame in calls)
+            key = calls, tuple([frame.line for frame in calls])
             merged[key] = calls, merged.get(key, (calls, 0.0))[1] + share * total
         return StackCounts(list(merged.values()), total)
 

@@ -103,7 +103,7 @@ def _bursts(stretch: Stretch, threads: Threads) -> list[_Burst]:
 
 
 def calls_of(profile: Profile, stack: Stack) -> Calls:
-    return tuple(profile.frames[index] for index in stack.frames if 0 <= index < len(profile.frames))
+    return tuple([profile.frames[index] for index in stack.frames if 0 <= index < len(profile.frames)])
 
 
 def _apart_from_the_steps(bursts: list[_Burst], pauses: Sequence[Pause]) -> Sequence[Pause]:

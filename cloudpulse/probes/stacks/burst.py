@@ -63,7 +63,8 @@ def parse(output: str, main_id: str) -> Recorded:
     ]
     recorded = Recorded(Counter(), {})
     for thread in document["profiles"]:
-        stacks = Counter(tuple(frames[index] for index in sample) for sample in thread["samples"])
+        # From lists: a tuple that is cut to size after a generator stays in Python's free lists, by the thousand.
+        stacks = Counter(tuple([frames[index] for index in sample]) for sample in thread["samples"])
         named = _THREAD.match(thread["name"])
         # Without the threading module there are no names, and py-spy may know only a pthread's address.
         is_alone = len(document["profiles"]) == 1 and not (named and named[2])

@@ -61,7 +61,7 @@ def profile_of(
     places = {each: place for place, each in enumerate(kept)}
     placed: Counter[tuple[int, ...]] = Counter()
     for stack, count in stacks.items():
-        placed[tuple(places[each] for each in stack if each in places)] += count
+        placed[tuple([places[each] for each in stack if each in places])] += count
     found = {role: tuple(Stack(*entry) for entry in placed.most_common())}
     return Profile(
         time,
