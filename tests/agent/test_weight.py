@@ -7,7 +7,7 @@ import pytest
 
 NOT_WHILE_SAMPLING = {
     *("statistics", "random", "decimal", "tempfile", "shutil", "socket", "logging", "rich", "psutil"),
-    *("cloudpulse.endings.table", "cloudpulse.analysis", "cloudpulse.importers"),
+    *("regex", "cloudpulse.endings.table", "cloudpulse.analysis", "cloudpulse.importers"),
 }
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import time
-
-from regex import Match
+from typing import TYPE_CHECKING
 
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.text import printable
+
+if TYPE_CHECKING:
+    from regex import Match
 
 # A sound pattern takes a hundredth of this. What it leaves unused is saved up, for the odd long line.
 SECONDS_A_CHARACTER = 1e-5
