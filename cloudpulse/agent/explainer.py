@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from cloudpulse.diagnose.change import Change
-from cloudpulse.diagnose.changing_cause import RateOver, explain_as_it_stands
+from cloudpulse.diagnose.changing_cause import explain_as_it_stands
 from cloudpulse.diagnose.forecast import forecasts
-from cloudpulse.diagnose.gpu_owners import less_others, whose_gpus
+from cloudpulse.diagnose.gpu_owners import RateOver, less_others, whose_gpus
 from cloudpulse.diagnose.job_gpus import gpus_in
 from cloudpulse.diagnose.pauses import pauses_in
 from cloudpulse.diagnose.ranks.view import View

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cloudpulse.agent.explainer import Explainer
-from cloudpulse.diagnose.changing_cause import RateOver
+from cloudpulse.diagnose.gpu_owners import RateOver
 from cloudpulse.diagnose.ranks.level import Level
 from cloudpulse.diagnose.stepping import Steps
 from cloudpulse.model.episode import Episode

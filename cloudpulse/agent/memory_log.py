@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
+import resource
 from collections import deque
 from collections.abc import Collection, Mapping
 
@@ -70,4 +70,4 @@ class MemoryLog:
     def _own_mb(self, pid: int) -> float:
         """Resident, less what files back."""
         pages = self._job.root.text(f"proc/{pid}/statm").split()
-        return (int(pages[1]) - int(pages[2])) * mmap.PAGESIZE / MB if len(pages) > 2 else 0.0
+        return (int(pages[1]) - int(pages[2])) * resource.getpagesize() / MB if len(pages) > 2 else 0.0

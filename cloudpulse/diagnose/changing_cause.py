@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from cloudpulse.diagnose.gpu_owners import RateOver
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.diagnose.verdict import explain
 from cloudpulse.model.cause import Cause, Confidence
@@ -17,8 +18,6 @@ from cloudpulse.model.run import Span
 LATEST_SHARE, SHORTEST_PHASE_S, LONGEST_PHASE_S = 0.1, 12.0, 120.0
 # A relapse is told within seconds, and must not be blamed on the first dip's cause unseen.
 FEWEST_ROWS = 2
-
-RateOver = Callable[[Span], float | None]
 
 
 def explain_as_it_stands(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 
@@ -57,16 +58,18 @@ def _units() -> dict[str, Unit]:
     units = {word: unit for words, unit in _OTHERS.items() for word in words.split()}
     sizes = {word: size for words, size in _SIZES.items() for word in words.split()}
     units |= {word: Unit(Dimension.SIZE, size) for word, size in sizes.items()}
+    # A thousand spellings share a few dozen units.
+    unit_of = cache(Unit)
     for time, seconds in ((word, size) for words, size in _TIMES.items() for word in words.split()):
         units[time] = Unit(Dimension.TIME, seconds)
         units[f"per_{time}"] = Unit(Dimension.FREQUENCY, 1 / seconds)
         for link in ("_per_", "_"):
             units |= {
-                word + link + time: Unit(Dimension.FLOW, size / seconds) for word, size in sizes.items()
+                word + link + time: unit_of(Dimension.FLOW, size / seconds) for word, size in sizes.items()
             }
         for step in STEP_WORDS.split():
-            units[f"{step}_per_{time}"] = Unit(Dimension.STEP_RATE, 1 / seconds)
-            units[f"{time}_per_{step}"] = Unit(Dimension.STEP_TIME, seconds)
+            units[f"{step}_per_{time}"] = unit_of(Dimension.STEP_RATE, 1 / seconds)
+            units[f"{time}_per_{step}"] = unit_of(Dimension.STEP_TIME, seconds)
     return units
 
 

@@ -13,7 +13,6 @@ from cloudpulse.host.poller import Poller
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model import signals, steady_clock
 from cloudpulse.model.records import GpuError, Gpus, Notice
-from cloudpulse.probes.gpu.processes import Owners
 from cloudpulse.probes.probe import Draft, Probe, Values, why_it_failed
 
 if TYPE_CHECKING:
@@ -52,6 +51,8 @@ class GpuProbe(Probe):
         self._poller: Poller[_Round | Notice] | None = None
         if not has_library():
             return
+        from cloudpulse.probes.gpu.processes import Owners
+
         self._owners = Owners(root, job)
         self._gpus: Gpus | None = None
         self._is_introduced = self._wants_detail = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import mmap
+import resource
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -58,7 +58,9 @@ class TreeTotals(JobProbe):
         threads = {pid: tree.threads[pid] for pid in stats if pid in tree.threads}
         values = {
             signals.JOB_THREADS: sum(stat.threads for stat in stats.values()),
-            signals.JOB_RSS: sum(stat.resident_pages for stat in stats.values()) * mmap.PAGESIZE / MB,
+            signals.JOB_RSS: sum(stat.resident_pages for stat in stats.values())
+            * resource.getpagesize()
+            / MB,
             signals.JOB_SWAP: ratio(total(map(tree.swap_kb.get, stats)), 1024),
             **self._of_threads(threads, tree, draft),
             **self._rates(stats, threads, tree, draft),

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import mmap
 import os
+import resource
 
 from cloudpulse.model import signals
 from cloudpulse.model.units import MB
 from cloudpulse.probes.parse import number_after, ratio, refaults
 from cloudpulse.probes.probe import Draft, JobProbe, Probe, Values
 
-PAGES_A_MB = MB / mmap.PAGESIZE
+PAGES_A_MB = MB / resource.getpagesize()
 
 
 class Memory(Probe):
