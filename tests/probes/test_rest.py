@@ -8,6 +8,7 @@ from pytest import approx
 
 from cloudpulse.agent.loop import observe
 from cloudpulse.agent.pace import Pace, Tick
+from cloudpulse.host.poller import Poller
 from cloudpulse.model import signals as s
 from cloudpulse.model.run import Sample
 from cloudpulse.recording.reader import read_recording
@@ -81,3 +82,12 @@ def test_the_loop_holds_a_reading_through_a_rest_and_tells_it_from_what_was_meas
     assert [each.measured for each in seen] == ROWS
     assert [each.sample.values[s.DISK_READ] for each in seen] == [10] * 5 + [20, 30]
     assert sum(each.sample.values.get(s.OOM_KILLS, 0) for each in seen) == 1
+
+
+def test_a_resting_sample_needs_no_other_thread(machine, monkeypatch):
+    watch(machine, [0.5])
+    monkeypatch.setattr(Poller, "wake", lambda _: pytest.fail("A thread was woken."))
+    machine.process(JOB, cpu=1.0)
+    sample = machine.sample(may_rest=True)
+    assert sample.is_resting
+    assert sample.values[s.MAIN_CPU] == approx(0.5)
