@@ -10,6 +10,9 @@ LIBRARIES = {
     "classify.py": ("PIL",),
     "lit.py": ("lightning", "PIL"),
     "finetune.py": ("transformers", "accelerate"),
+    "vision.py": ("torchvision",),
+    "language.py": ("transformers", "accelerate", "lightning"),
+    "jitted.py": ("jax",),
 }
 
 
@@ -30,6 +33,10 @@ class Case:
     slow_start: bool = False
 
     @property
+    def needs_a_gpu(self):
+        return self.name.startswith("gpu_")
+
+    @property
     def imports(self):
         if library := self.settings.get("library"):
             return (library,)
@@ -41,8 +48,13 @@ def case(name, script, cause=None, place=(), fix=None, *, attached=False, slow_s
     return Case(name, f"{script}.py", settings, cause, places, fix or {}, attached, slow_start)
 
 
+def on_a_gpu(name, *what, **settings):
+    return case(f"gpu_{name}", *what, **{"cpus": 16, **settings})
+
+
 DATA, CODE = "input_starvation", "job_code"
 AUGMENT = "photos.py: def augment"
+DECODE = "vision.py: def __getitem__"
 # fmt: off
 _CASES = [
     case("torch_inline_loading", "classify", DATA, AUGMENT, {"workers": 1}, threads=1, side=112),
@@ -91,6 +103,28 @@ _CASES = [
     case("healthy_trainer", "finetune"),
     case("healthy_xgboost", "boost", library="xgboost", threads=1),
     case("healthy_lightgbm", "boost", library="lightgbm", attached=True),
+    on_a_gpu("healthy_resnet", "vision", side=256, workers=8, eval_every=200),
+    on_a_gpu("healthy_never_waits", "vision", batch=256, loss_every=1000, attached=True),
+    on_a_gpu("healthy_blocking_copy", "vision", batch=256, loss_every=1000, pin=0),
+    on_a_gpu("healthy_work_behind_the_gpu", "vision", batch=512, pairs=1400, attached=True),
+    on_a_gpu("healthy_gpt", "language"),
+    on_a_gpu("healthy_lightning", "language", loop="lightning", attached=True),
+    on_a_gpu("healthy_trainer", "language", loop="trainer"),
+    on_a_gpu("healthy_jax", "jitted"),
+    on_a_gpu("inline_loading", "vision", DATA, DECODE, {"workers": 8}, side=512),
+    on_a_gpu("few_workers", "vision", DATA, DECODE, {"workers": 12}, side=768, workers=2, attached=True),
+    on_a_gpu("small_batches", "vision", "gpu_unused", (), {"batch": 128}, batch=8, attached=True),
+    on_a_gpu("checkpoints", "vision", CODE, "vision.py: def save_state", {"save_every": 200}, save_every=10),
+    on_a_gpu("empties_its_cache", "vision", CODE, "vision.py: empty_cache()", {"empty_every": 0}, empty_every=1,
+             attached=True),
+    on_a_gpu("python_metric", "vision", CODE, "vision.py: def count_pairs", {"pairs": 0}, pairs=2000),
+    on_a_gpu("copies_gradients", "language", CODE, "language.py: def log_gradients", {"norms_every": 100},
+             norms_every=1),
+    on_a_gpu("trainer_tokenizes", "language", DATA, "finetune.py: def tokenize", {"workers": 4}, loop="trainer",
+             words=600, attached=True),
+    on_a_gpu("launch_blocking", "vision", CODE, (), {"CUDA_LAUNCH_BLOCKING": 0}, CUDA_LAUNCH_BLOCKING=1),
+    on_a_gpu("left_on_the_cpu", "vision", "gpu_unused", (), {"device": "cuda"}, device="cpu", network="resnet18",
+             batch=32, half=0, pin=0, attached=True),
 ]
 # fmt: on
 CASES = {each.name: each for each in _CASES}

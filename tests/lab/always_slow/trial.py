@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from cloudpulse.probes.gpu.devices import has_library
 from tests.lab.job import LAB_CPUS, TIMEOUT_SECONDS, Job, environment, lab_cpus
 from tests.lab.trial import CLOUDPULSE
 
@@ -59,6 +60,8 @@ def service():
 def require(case, python):
     if sys.platform != "linux" or len(lab_cpus()) < LAB_CPUS:
         pytest.skip(f"the jobs need Linux and {LAB_CPUS} CPUs")
+    if case.needs_a_gpu and not has_library():
+        pytest.skip("it needs an NVIDIA GPU")
     if subprocess.run([python, "-c", HAS_MODULES, *case.imports], check=False).returncode:
         pytest.skip(f"it needs {', '.join(case.imports)}")
 
@@ -67,7 +70,7 @@ def require(case, python):
 def started(case, python, seconds, fix=None, launcher=()):
     require(case, python)
     settings = {**case.settings, **(fix or {})}
-    cpus = ",".join(map(str, lab_cpus()[: settings.pop("cpus", LAB_CPUS)]))
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[: settings.pop("cpus", LAB_CPUS)]))
     variables = {name: str(settings.pop(name)) for name in list(settings) if name.isupper()}
     variables |= {"LAB_SECONDS": str(seconds), "HF_HUB_OFFLINE": "1", "no_proxy": "127.0.0.1"}
     with (
