@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import re
 import signal
-import site
 import subprocess
 import sys
 import time
@@ -55,16 +55,13 @@ def runs_python(root: HostRoot, pid: int) -> bool:
 def binary() -> str:
     """The py-spy that was installed with CloudPulse. PATH is not trusted, since this may run as root."""
     folders = [os.path.dirname(sys.executable)]
-    # A virtual environment keeps its scripts there, so it need not load the interpreter's build settings.
-    if sys.prefix == sys.base_prefix:
-        import sysconfig
-
-        folders.insert(0, sysconfig.get_path("scripts"))
-    if site.ENABLE_USER_SITE:
-        folders.append(os.path.join(site.getuserbase(), "bin"))
+    # pip puts it three folders above the libraries or, with --target, among them.
+    for library in sys.path:
+        if glob.glob("py_spy-*.dist-info", root_dir=library):
+            folders += [os.path.join(library, "bin"), os.path.join(library, "../../../bin")]
     for folder in folders:
         if os.access(path := os.path.join(folder, "py-spy"), os.X_OK):
-            return path
+            return os.path.abspath(path)
     raise Unavailable(f"py-spy is not installed. Install it with: {sys.executable} -m pip install py-spy")
 
 

@@ -69,8 +69,25 @@ def _use_by_process(handle: Any) -> dict[int, float]:
     return {pid: fmean(shares) for pid, shares in by_pid.items()}
 
 
+class _UseSinceAsked:
+    """nvidia-smi's figure is of the last 0.2 s alone, so a starved GPU's bursts can fall between all readings."""
+
+    def __init__(self) -> None:
+        self._since = 0
+
+    def __call__(self, gpu: Any) -> float:
+        answer = _or_none(nvml.nvmlDeviceGetSamples, gpu, nvml.NVML_GPU_UTILIZATION_SAMPLES, self._since)
+        samples = answer[1] if answer else ()
+        is_first, self._since = (
+            not self._since,
+            max((each.timeStamp for each in samples), default=self._since),
+        )
+        if is_first or not samples:
+            return float(nvml.nvmlDeviceGetUtilizationRates(gpu).gpu)
+        return fmean(each.sampleValue.uiVal for each in samples)
+
+
 EVERY_ROUND: Mapping[str, tuple[Ask, ...]] = {
-    signals.GPU_UTIL: (lambda gpu: nvml.nvmlDeviceGetUtilizationRates(gpu).gpu,),
     signals.GPU_CLOCK: (lambda gpu: nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),),
     signals.GPU_POWER: (lambda gpu: nvml.nvmlDeviceGetPowerUsage(gpu) / 1000,),
     signals.GPU_PSTATE: (lambda gpu: _known_state(nvml.nvmlDeviceGetPerformanceState(gpu)),),
@@ -169,6 +186,7 @@ class Device:
         self._index = index
         self._notice = notice
         self._ways = {name: list(ways) for name, ways in WAYS.items()}
+        self._ways[signals.GPU_UTIL] = [_UseSinceAsked()]
         self._lacking: list[str] = []
         self._kept = GpuReading()
         self._state: float | None = None
@@ -224,7 +242,7 @@ class Device:
         return [64 * place + bit for place, word in enumerate(words) for bit in range(64) if word >> bit & 1]
 
     def _levels(self) -> dict[str, float | None]:
-        values = {name: self._ask(name) for name in EVERY_ROUND}
+        values = {name: self._ask(name) for name in (signals.GPU_UTIL, *EVERY_ROUND)}
         if memory := self._ask(MEMORY):
             values |= {signals.GPU_MEM_USED: memory.used / MB, signals.GPU_MEM_TOTAL: memory.total / MB}
         if (reasons := self._ask(REASONS)) is not None:

@@ -93,6 +93,15 @@ int nvmlDeviceGetProcessUtilization(void *gpu, struct use *out, unsigned *room, 
     return OK;
 }
 
+/* "samples" are the use in each 0.2 s so far. The first call gives the room that they need. */
+struct sample { u64 time, value; };
+int nvmlDeviceGetSamples(void *gpu, int kind, u64 since, int *type, unsigned *room, struct sample *out) {
+    ASK(INDEX(gpu), "samples");
+    if (!out) return *room = count, OK;
+    for (*room = 0; since + *room < count; ++*room) out[*room] = (struct sample){since + *room + 1, n[since + *room]};
+    return *room ? OK : NOT_FOUND;
+}
+
 #ifdef OLD_DRIVER
 GET(Temperature, "temp", unsigned, int sensor)
 GET(CurrentClocksThrottleReasons, "reasons", u64)
