@@ -22,7 +22,15 @@ from cloudpulse.model.frames import is_importing, phase_of
 from cloudpulse.model.records import OfRank, Profile
 from cloudpulse.model.report import GpuUse
 from cloudpulse.model.run import Progress, Run, Span
-from cloudpulse.model.signals import DATA_WAIT, GPU_UTIL, MAIN_IN_POLL, WORKERS, for_device
+from cloudpulse.model.signals import (
+    DATA_WAIT,
+    GPU_UTIL,
+    MAIN_IN_LOCK,
+    MAIN_IN_POLL,
+    SIBLING_CPU,
+    WORKERS,
+    for_device,
+)
 
 MOST_SLICES = 24
 # With fewer stacks or rows, a slice would show chance more than change.
@@ -205,7 +213,9 @@ def _middle(profile: Profile) -> float:
 
 
 def _equal_parts(run: Run, whole: Stretch, cuts: Sequence[float]) -> Iterator[Stretch]:
-    columns = {name: run.columns[name] for name in (DATA_WAIT, MAIN_IN_POLL, WORKERS) if name in run.columns}
+    of_gpus = (for_device(GPU_UTIL, gpu) for gpu in run.gpus.own)
+    names = (DATA_WAIT, MAIN_IN_POLL, MAIN_IN_LOCK, SIBLING_CPU, WORKERS, *of_gpus)
+    columns = {name: run.columns[name] for name in names if name in run.columns}
     count = min(max(whole.rows // ROWS_IN_A_SLICE, 1), MOST_SLICES)
     start, end = whole.spans[0][0], whole.spans[-1][1]
     for span in pairwise(np.union1d(np.linspace(start, end, count + 1), np.clip(cuts, start, end)).tolist()):

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from cloudpulse.diagnose.job_gpus import IDLE_PCT, job_gpus, reaching
+from cloudpulse.diagnose.job_gpus import IDLE_PCT, job_gpus, mean, reaching
 from cloudpulse.diagnose.peers import Peers
-from cloudpulse.diagnose.samples import StackCounts, import_or_function, line_in
+from cloudpulse.diagnose.samples import StackCounts, import_or_function, line_in, responsible
 from cloudpulse.diagnose.split import wall_shares
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.model import frames, signals
@@ -27,6 +27,8 @@ LEAST_CLEAR_SAMPLES = 200
 # Samples of a few long steps depend on where in a step they began.
 LEAST_CLEAR_STEPS = 10
 IDLE_CORES = 0.005
+# Of the time: more than the errors of the stacks and of the GPU's use together.
+BEYOND_THE_GPUS_WORK = 0.15
 
 PhaseOf = Callable[[Calls], Phase]
 
@@ -45,7 +47,8 @@ def budget_of(stretch: Stretch, step_seconds: float | None, peers: Peers) -> Bud
     unnamed = min(_printed_wait(stretch) - phases.get(Phase.DATA, 0.0), phases.get(Phase.OTHER, 0.0))
     if unnamed >= CLEAR_WITHIN:
         phases[Phase.DATA] = phases.get(Phase.DATA, 0.0) + unnamed
-    to_blame = samples.only(lambda calls: not (has_gpu and frames.waits_for_the_device(calls)))
+    waits_for_the_gpu = gpu_waits_in(stretch)
+    to_blame = samples.only(lambda calls: not waits_for_the_gpu(calls))
     return Budget(
         _completed(phases),
         step_seconds,
@@ -61,14 +64,35 @@ def phases_in(stretch: Stretch) -> PhaseOf:
     loops = {
         frame for calls, _ in samples.stacks if frames.trains(calls) for frame in calls if not frame.package
     }
-    return partial(_phase, loops, uses_a_gpu(stretch))
+    return partial(_phase, loops, uses_a_gpu(stretch), gpu_waits_in(stretch))
 
 
-def _phase(loops: set[Frame], has_gpu: bool, calls: Calls) -> Phase:
+def gpu_waits_in(stretch: Stretch) -> Callable[[Calls], bool]:
+    """A line that reads a tensor waits for the work queued before it, but for no longer than the GPU works."""
+    if not uses_a_gpu(stretch):
+        return lambda calls: False
+    samples, busy = StackCounts.of(stretch), _gpu_use(stretch)
+    own_work = {
+        function
+        for function, count in samples.tally(responsible, frames.waits_for_the_device)
+        if busy is not None and count / samples.total > busy + BEYOND_THE_GPUS_WORK
+    }
+    return lambda calls: frames.waits_for_the_device(calls) and responsible(calls) not in own_work
+
+
+def _gpu_use(stretch: Stretch) -> float | None:
+    """Of the job's busiest."""
+    use = max((mean(stretch, signals.GPU_UTIL, gpu) for gpu in job_gpus(stretch)), default=-1.0)
+    return use / 100 if use >= 0 else None
+
+
+def _phase(
+    loops: set[Frame], has_gpu: bool, waits_for_the_gpu: Callable[[Calls], bool], calls: Calls
+) -> Phase:
     phase = frames.phase_of(calls)
     if phase in frames.ENCLOSING:
         return phase
-    if has_gpu and frames.waits_for_the_device(calls):
+    if waits_for_the_gpu(calls):
         return Phase.MODEL
     # What the training loop itself iterates over, or takes its batch from, gives it data by any name.
     inner = next((frame for frame in reversed(calls) if frame in loops), None)
@@ -102,10 +126,21 @@ def _without_stacks(stretch: Stretch, step_seconds: float | None) -> Budget | No
     elif step_seconds is None and _only_waits(stretch):
         return None
     elif signals.MAIN_IN_POLL in seen and signals.WORKERS in seen and seen[signals.WORKERS].mean >= 0.5:
-        data = seen[signals.MAIN_IN_POLL].mean / 100
+        data = seen[signals.MAIN_IN_POLL].mean / 100 + wait_for_pinned_batches(stretch)
     else:
         return None
     return Budget(_completed({Phase.DATA: min(max(data, 0.0), 1.0)}), step_seconds)
+
+
+def wait_for_pinned_batches(stretch: Stretch) -> float:
+    """With pin_memory a thread reads the workers' pipes, and the main one waits for it on a lock.
+
+    It also waits on one while the backward pass runs in its own thread, and may while the GPU works.
+    """
+    locked, threads = (stretch.signals.get(name) for name in (signals.MAIN_IN_LOCK, signals.SIBLING_CPU))
+    if not (locked and threads and uses_a_gpu(stretch)) or (busy := _gpu_use(stretch)) is None:
+        return 0.0
+    return max(min(locked.mean / 100 - threads.mean, 1 - busy), 0.0)
 
 
 def _only_waits(stretch: Stretch) -> bool:

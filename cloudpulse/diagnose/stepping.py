@@ -15,7 +15,7 @@ from cloudpulse.model import signals
 from cloudpulse.model.run import Span
 
 # A GPU that is busy for less runs nothing of the job's.
-UNUSED_PCT = 2.0
+UNUSED_PCT = 0.5
 # More than the driver keeps of any empty GPU.
 HELD_MB = 2000.0
 # A pause is other work, and no wait for a batch, if it is longer than this or than a batch from each worker takes.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cloudpulse.host.command import job_command, process_name, script_name, script_options
+from cloudpulse.host.command import is_bystander, job_command, process_name, script_name, script_options
 from cloudpulse.host.poller import Poller
 from cloudpulse.host.root import Forbidden, Gone
 from cloudpulse.host.site import site_of
@@ -77,7 +77,10 @@ class Command(JobProbe):
 
     def read(self, draft: Draft) -> Values:
         pid, facts = self.job.stepper, self._told
-        if pid != self._looked_at or draft.time - self.job.started <= YOUNG_SECONDS:
+        # A launcher or a shell outlives the script that took the steps, and does not become the job.
+        if self._looked_at and pid != self._looked_at and is_bystander(self.root, pid):
+            pid = self._looked_at
+        elif pid != self._looked_at or draft.time - self.job.started <= YOUNG_SECONDS:
             self._looked_at = pid
             facts = self._facts(pid, draft)
         if facts is None:

@@ -29,6 +29,19 @@ def test_a_stack_has_its_function_line_and_only_on_request_its_locals(monkeypatc
     assert full.frames[0].locals == {"step": "4711"}
 
 
+@pytest.mark.parametrize("library", [".", "lib/python3.12/site-packages"], ids=["--target", "--prefix"])
+def test_py_spy_is_found_where_pip_put_it(library, tmp_path, monkeypatch):
+    (tmp_path / library).mkdir(parents=True, exist_ok=True)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/py-spy").touch(0o755)
+    monkeypatch.setattr(sys, "executable", "/nowhere/python")
+    monkeypatch.setattr(sys, "path", [str(tmp_path / library)])
+    with pytest.raises(Unavailable, match="not installed"):
+        pyspy.binary()
+    (tmp_path / library / "py_spy-0.4.4.dist-info").mkdir()
+    assert pyspy.binary() == str(tmp_path / "bin/py-spy")
+
+
 def test_another_program_and_an_ended_one_are_told_apart():
     program = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
     with program, pytest.raises(Unavailable, match=r"not a Python|No permission"):

@@ -274,6 +274,12 @@ CHORES = (
         beside=Beside.A_REAL_MODEL,
     ),
 )
+# Only the GPU's use tells this from a wait for its work, so no stack alone shows it.
+TRANSFERS = Chore(
+    "Moving values between the GPU and the host",
+    "Keep the work{at} on the GPU, on whole tensors: each .item(), .cpu() or .to() stops both. Read the result "
+    "once in many steps.",
+)
 # Any other function. Nothing says whether training needs it.
 OTHER = Chore(
     "Work outside the model",

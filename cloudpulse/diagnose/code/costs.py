@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
-from cloudpulse.diagnose.budget import phases_in, uses_a_gpu
-from cloudpulse.diagnose.code.chores import OTHER, Beside, Chore, chore_of, fits
+from cloudpulse.diagnose.budget import gpu_waits_in, phases_in, uses_a_gpu
+from cloudpulse.diagnose.code.chores import OTHER, TRANSFERS, Beside, Chore, chore_of, fits
 from cloudpulse.diagnose.samples import Key, StackCounts, import_in, place_of
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.model import frames
@@ -104,6 +104,7 @@ class Loop:
     def __init__(self, stretch: Stretch) -> None:
         self._samples = StackCounts.of(stretch).whole()
         self._phase_of, self._has_gpu = phases_in(stretch), uses_a_gpu(stretch)
+        self._waits_for_the_gpu = gpu_waits_in(stretch)
         self._model = self._samples.only(
             lambda calls: (
                 _runs_the_model(calls) and (not (chore := chore_of(calls)) or Call.SLEEP in chore.calls)
@@ -133,10 +134,10 @@ class Loop:
         chore, phase = chore_of(calls), self._phase_of(calls)
         if chore and chore.encloses:
             return chore
-        if phase in (Phase.DATA, Phase.COMMUNICATION) or (
-            self._has_gpu and frames.waits_for_the_device(calls)
-        ):
+        if phase in (Phase.DATA, Phase.COMMUNICATION) or self._waits_for_the_gpu(calls):
             return None
+        if self._has_gpu and frames.waits_for_the_device(calls):
+            return chore or TRANSFERS
         if chore and chore.beside < Beside.A_MODEL:
             return chore
         if self._framework < SOME_WORK:

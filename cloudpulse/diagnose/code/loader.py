@@ -6,7 +6,7 @@ import math
 from functools import partial
 
 from cloudpulse.diagnose import stacks
-from cloudpulse.diagnose.budget import PhaseOf, phases_in
+from cloudpulse.diagnose.budget import PhaseOf, phases_in, wait_for_pinned_batches
 from cloudpulse.diagnose.change import SLEEP, Change, NotMeasured
 from cloudpulse.diagnose.code.loader_advice import advise
 from cloudpulse.diagnose.code.waiting import (
@@ -19,7 +19,7 @@ from cloudpulse.diagnose.code.waiting import (
 from cloudpulse.diagnose.rule import rule
 from cloudpulse.diagnose.stacks import lost_without_stacks
 from cloudpulse.diagnose.suspect import LEAST_SHARE, Suspect
-from cloudpulse.diagnose.workers import workers_a_rank
+from cloudpulse.diagnose.workers import workers_a_rank, workers_are_idle
 from cloudpulse.model import frames, signals
 from cloudpulse.model.budget import Phase
 from cloudpulse.model.cause import CauseId, Fix, Part
@@ -68,7 +68,11 @@ def input_starvation(change: Change) -> Suspect | None:
     elif (asleep_on(change, signals.MAIN_IN_POLL) or 0.0) < 0.5:
         # With pinned memory a thread of the job reads the workers' pipes, and the main thread waits on a lock.
         indirect = True
-        if waits_for_the_gil(change) or asleep_on(change, signals.MAIN_IN_LOCK) == 0 or not change.kind:
+        if waits_for_the_gil(change) or asleep_on(change, signals.MAIN_IN_LOCK) == 0:
+            return None
+        if not change.kind and (
+            workers_are_idle(change) or wait_for_pinned_batches(change.during) < SLEEP_SHARE
+        ):
             return None
     advice = advise(change, share * (1 - (change.speed_left or 0.0)), loading)
     return Suspect(

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from itertools import chain, repeat
 
 from cloudpulse.host import pyspy, yama
-from cloudpulse.host.command import is_named_python, lineage
+from cloudpulse.host.command import is_bystander, is_named_python, lineage
 from cloudpulse.host.job import Job, RankProcess
 from cloudpulse.host.poller import Poller
 from cloudpulse.host.rights import sudo_command
@@ -151,7 +151,7 @@ class Stacks(JobProbe):
                 elif pid := self._python_process():
                     has_threads = False
                     for burst in bursts:
-                        self._is_outdated = False
+                        self._is_outdated, pid = False, self._python_process() or pid
                         has_threads |= yield from self._burst(pid, "main", burst, poller)
                     column = signals.SIBLING_CPU if has_threads else ""
                     yield from self._helpers(pid, self.job.pids(), column, poller)
@@ -221,12 +221,13 @@ class Stacks(JobProbe):
         return bool(recorded.others)
 
     def _python_process(self) -> int | None:
-        """The process that takes the steps or, if that is a shell script, the first Python under it."""
+        """The process that takes the steps or, if that is a shell script or a launcher, the first Python under it."""
         stepper = self.job.stepper
-        if is_python(self.root, stepper):
+        if (is_own := is_python(self.root, stepper)) and not is_bystander(self.root, stepper):
             return stepper
         under = (pid for pid in self.job.pids() if pid != stepper and stepper in lineage(self.root, pid))
-        return next((pid for pid in under if is_python(self.root, pid)), None)
+        scripts = (pid for pid in under if is_python(self.root, pid) and not is_bystander(self.root, pid))
+        return next(scripts, stepper if is_own else None)
 
 
 def _at_once(

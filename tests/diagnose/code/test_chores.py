@@ -316,9 +316,19 @@ def with_gpu(use):
     return {**CALM, "gpu0_util_pct": use, "gpu0_has_job": 1}
 
 
-@pytest.mark.parametrize("use", [30, 95])
+@pytest.mark.parametrize("use", [60, 95])
 def test_the_item_that_waits_for_the_gpu_is_never_blamed(use):
     assert findings_in(job_with(f"{AT_40} > train.py:log_stats:9@device", 0.7), values=with_gpu(use)) == ()
+
+
+@pytest.mark.parametrize(
+    ("function", "what"), [("log_stats", "Logging"), ("tally", "Moving values"), ("forward", "Moving values")]
+)
+def test_reading_tensors_for_longer_than_the_gpu_works_is_no_wait_for_it(function, what):
+    job = job_with(f"{AT_40} > train.py:{function}:9@device", 0.7)
+    (finding,) = findings_in(job, values=with_gpu(30))
+    assert finding.summary.startswith(what)
+    assert (finding.where.name, finding.gain) == (function, pytest.approx(3.3, rel=0.05))
 
 
 def test_nor_is_a_function_whose_time_the_gpus_work_accounts_for():

@@ -87,6 +87,14 @@ def start(nvml, job):
             probe.process.kill()
 
 
+def test_use_is_the_mean_since_the_last_sample_and_not_that_of_its_last_moment(nvml, start):
+    nvml.set({"util": 0, "samples": "100 100"})
+    probe = start()
+    assert probe.until(bool)["gpu0_util_pct"] == 0
+    nvml.set({"util": 0, "samples": "100 100 21 0 0 21 0"})
+    assert probe.until(lambda values: values.get("gpu0_util_pct"))["gpu0_util_pct"] == pytest.approx(8.4)
+
+
 @pytest.mark.parametrize("flags", [[], ["-DOLD_DRIVER"]], ids=["new names", "old names"])
 def test_every_signal_is_read_in_its_unit(flags, start, job, sleeper, tmp_path):
     other, nvml = sleeper("eval.py"), Nvml(build(tmp_path, *flags), tmp_path)

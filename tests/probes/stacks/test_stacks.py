@@ -11,7 +11,8 @@ import pytest
 from cloudpulse.host import pyspy
 from cloudpulse.host.job import Job
 from cloudpulse.host.root import Forbidden, HostRoot
-from cloudpulse.model.records import Notice, Profile
+from cloudpulse.model.records import JobFacts, Notice, Profile
+from cloudpulse.probes.facts import Command
 from cloudpulse.probes.job.main_thread import MainThread
 from cloudpulse.probes.job.tree import JobTree
 from cloudpulse.probes.job.workers import loader_workers
@@ -123,6 +124,24 @@ def test_sleeping_main_thread_busy_thread_and_worker_are_each_found(job):
 def test_python_under_a_shell_script_is_sampled(job):
     pid, _ = job(prefix=("sh", "-c", '"$@"; true', "sh"))
     assert innermost(collect(pid, lambda records: innermost(records, "main")), "main") == {"wait_for_batch"}
+
+
+def test_a_launchers_only_rank_is_sampled_and_still_names_the_job_after_its_end(job, tmp_path):
+    (tmp_path / "torchrun").write_text(
+        "import subprocess, sys, time\nsubprocess.run(sys.argv[1:])\ntime.sleep(60)"
+    )
+    pid, worker = job(prefix=(sys.executable, str(tmp_path / "torchrun")))
+    assert innermost(collect(pid, lambda records: innermost(records, "main")), "main") == {"wait_for_batch"}
+
+    watched, rank = Job.attach(pid, HostRoot()), psutil.Process(worker).parent()
+    watched.stepper = rank.pid
+    with closing(Sampler(watched, table=(("command", Command),))) as sampler:
+        records = [*sampler.sample(urgent=True).records]
+        for process in (psutil.Process(worker), rank):
+            process.kill()
+        assert until(lambda: watched.pids() == [pid])
+        records += sampler.sample(urgent=True).records
+    assert {each.name for each in records if isinstance(each, JobFacts)} == {"train.py"}
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
