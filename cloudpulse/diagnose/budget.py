@@ -27,8 +27,6 @@ LEAST_CLEAR_SAMPLES = 200
 # Samples of a few long steps depend on where in a step they began.
 LEAST_CLEAR_STEPS = 10
 IDLE_CORES = 0.005
-# Of the time: more than the errors of the stacks and of the GPU's use together.
-BEYOND_THE_GPUS_WORK = 0.15
 
 PhaseOf = Callable[[Calls], Phase]
 
@@ -75,7 +73,7 @@ def gpu_waits_in(stretch: Stretch) -> Callable[[Calls], bool]:
     own_work = {
         function
         for function, count in samples.tally(responsible, frames.waits_for_the_device)
-        if busy is not None and count / samples.total > busy + BEYOND_THE_GPUS_WORK
+        if busy is not None and count / samples.total > busy + CLEAR_WITHIN
     }
     return lambda calls: frames.waits_for_the_device(calls) and responsible(calls) not in own_work
 
@@ -99,7 +97,7 @@ def _phase(
     if phase in (None, Phase.MODEL) and inner and inner.call == Call.NEXT and not frames.trains(calls):
         return Phase.DATA
     # Any line of a framework's loop can be the one that waits for the GPU.
-    if phase is None and has_gpu and calls and calls[-1].package in frames.FRAMEWORKS:
+    if phase is None and has_gpu and calls and calls[-1].package in frames.GPU_FRAMEWORKS:
         return Phase.MODEL
     return phase or Phase.OTHER
 

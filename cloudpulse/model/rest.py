@@ -19,5 +19,6 @@ _OWN_ROW_ONLY = frozenset({*signals.PROGRESS_COLUMNS, *signals.STEP_COLUMNS, sig
 
 @cache
 def holds(column: str) -> bool:
-    """The main thread and the GPUs never rest, and a count of events would be multiplied."""
-    return not column.startswith(("main_", "gpu")) and column not in _OWN_ROW_ONLY
+    """The main thread never rests, and a count of events would be multiplied."""
+    is_a_count = signals.device_of(signals.GPU_XID_ERRORS, column) is not None
+    return not (column.startswith("main_") or column in _OWN_ROW_ONLY or is_a_count)

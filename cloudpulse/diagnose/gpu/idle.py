@@ -9,11 +9,13 @@ from cloudpulse.diagnose.change import Change, NotMeasured
 from cloudpulse.diagnose.gpu.device import BUSY_PCT, HOT_C, IDLE_PSTATE, Gpu, present_gpus
 from cloudpulse.diagnose.job_gpus import CONTEXT_MB, IDLE_PCT, job_gpus, named
 from cloudpulse.diagnose.rule import rule
+from cloudpulse.diagnose.samples import StackCounts
 from cloudpulse.diagnose.stepping import UNUSED_PCT, Stepping
 from cloudpulse.diagnose.suspect import HIGH_SHARE, LEAST_SHARE, MEDIUM_SHARE, Suspect
 from cloudpulse.model import signals
 from cloudpulse.model.budget import Phase
 from cloudpulse.model.cause import RUN_UNDER_CLOUDPULSE, CauseId, CloserLook, Evidence, Fix, Part
+from cloudpulse.model.frames import in_backward
 from cloudpulse.model.median import mean
 from cloudpulse.model.text import count, duration, number
 
@@ -21,6 +23,8 @@ from cloudpulse.model.text import count, duration, number
 FEWEST_READINGS = 5
 # The GPUs of a model that is split by layers work one at a time, so their use adds up to about this.
 IN_TURN_PCT = (70, 115)
+# Of a step. Starting its kernels takes up to three quarters, and a wait in NCCL keeps the GPU busy.
+BEYOND_A_BACKWARD_PASS = 0.85
 SEE_WHAT_IT_WAITS_FOR = (
     "Try more loader workers (num_workers) and pin_memory=True. If that changes nothing, try a larger batch, and "
     "fewer .item() calls. To see what it waits for, start its next run as:"
@@ -77,6 +81,13 @@ def _mostly_idle(change: Change, stepping: Stepping) -> Suspect | None:
     elif gpus[1:] and IN_TURN_PCT[0] <= 100 * (1 - idle) * len(gpus) <= IN_TURN_PCT[1]:
         turns = 'If the model is split by layers (device_map="auto"), its GPUs take turns: use DDP or FSDP.'
         fix = replace(fix, text=f"{turns} {fix.text}")
+    elif change.peers and StackCounts.of(change.during).share(in_backward) >= BEYOND_A_BACKWARD_PASS:
+        summary += (
+            ": the backward pass waits, most likely while the ranks exchange gradients through the host"
+        )
+        fix = Fix(
+            'Use init_process_group("nccl"), with a GPU for each rank, or accumulate gradients under no_sync().'
+        )
     elif budget and budget.samples and budget.share(Phase.MODEL) - (1 - idle) >= idle / 2:
         summary += ": the model's Python code cannot start kernels fast enough"
         fix = Fix(

@@ -13,6 +13,7 @@ from cloudpulse.host.poller import Poller
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model import signals, steady_clock
 from cloudpulse.model.records import GpuError, Gpus, Notice
+from cloudpulse.model.rest import MOST_RESTING_ROWS
 from cloudpulse.probes.probe import Draft, Probe, Values, why_it_failed
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ TEMPLATES = tuple(
 COUNT_WAIT_S = 0.5
 # A round that takes longer goes into the next sample, unless it is stale by then.
 ROUND_WAIT_S = 0.1
-STALE_S = 3.0
+STALE_S = MOST_RESTING_ROWS + 3.0
 HUNG_S = 1.0
 SHUTDOWN_WAIT_S = 0.3
 # Listing processes and reading the link keep the driver busy for longest.
@@ -44,7 +45,6 @@ class GpuProbe(Probe):
     """Without the NVIDIA library it has no columns, says nothing, and does not load the binding."""
 
     leaves = ("gpu_memory",)
-    rests = False
 
     def __init__(self, root: HostRoot, job: Job | None) -> None:
         super().__init__(root, job)
