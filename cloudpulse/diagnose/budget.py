@@ -98,7 +98,7 @@ def _phase(
         return Phase.DATA
     # Any line of a framework's loop can be the one that waits for the GPU.
     if phase is None and has_gpu and calls and calls[-1].package in frames.GPU_FRAMEWORKS:
-        return Phase.MODEL
+        return Phase.OTHER if inner and inner.call == Call.EMPTY_CACHE else Phase.MODEL
     return phase or Phase.OTHER
 
 

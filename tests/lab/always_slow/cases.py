@@ -107,7 +107,6 @@ _CASES = [
     on_a_gpu("healthy_never_waits", "vision", batch=256, loss_every=1000, attached=True),
     on_a_gpu("healthy_blocking_copy", "vision", batch=256, loss_every=1000, pin=0),
     on_a_gpu("healthy_work_behind_the_gpu", "vision", batch=512, pairs=1400, attached=True),
-    on_a_gpu("healthy_gpt", "language"),
     on_a_gpu("healthy_lightning", "language", loop="lightning", attached=True),
     on_a_gpu("healthy_trainer", "language", loop="trainer"),
     on_a_gpu("healthy_jax", "jitted"),

@@ -142,6 +142,8 @@ def measure(case, python, folder, fix, afresh=True):
     before = timed(case, python) if afresh and not case.slow_start else recorded
     after = timed(case, python, fix)
     gain = after["rate"] / before["rate"]
+    if "batch" in fix:
+        gain *= fix["batch"] / case.settings["batch"]
     if case.slow_start:
         gain = (before["startup_seconds"] + before["seconds"]) / (
             after["startup_seconds"] + before["seconds"]
