@@ -30,8 +30,8 @@ YOUNG_S, YOUNG_LOOK_S = 3.0, 0.1
 # Each costs a descriptor.
 MOST_HELD = 200
 KEPT_EXITS = 256
-# The kernel counts a kill when it sends it, and the process ends once its memory is freed.
-DYING_S, FREED_MB_A_SECOND = 0.25, 2000
+# A shell ends this soon after a child that was killed before it was seen.
+DYING_S = 0.25
 
 
 class Exits:
@@ -45,15 +45,15 @@ class Exits:
         self._own: Exit | None = None
         # Replaced and never changed, for the sampling thread to read.
         self.workers: frozenset[int] = frozenset()
-        self._resident_mb = 0.0
+        # The kernel counts a kill when it sends it. For those that were then dying, the time of the look before.
+        self._killed_since: dict[int, float] = {}
         self._look_s = LOOK_S
         self._woken, self._wake = os.pipe()
         os.set_blocking(self._wake, False)
         self._poller: Poller[None] = Poller("exits", self._work)
 
-    def sampled(self, resident_mb: float | None) -> None:
+    def sampled(self) -> None:
         """The sample may have found new processes and ranks."""
-        self._resident_mb = resident_mb or self._resident_mb
         with suppress(BlockingIOError):
             os.write(self._wake, b".")
 
@@ -67,7 +67,7 @@ class Exits:
 
     def finish(self) -> tuple[Exit, list[Exit]]:
         """Once the job has ended: its first process's exit, and the failures of the others before that."""
-        self.sampled(None)
+        self.sampled()
         self._poller.wait(2 * LOOK_S)
         own = self._own or Exit(steady_clock.now(), None, Role.OTHER)
         if own.status is None:
@@ -110,7 +110,9 @@ class Exits:
     def _look(self, now: float, pids: list[int]) -> None:
         job, held = self._job, self._held
         members, stepper = job.members, job.stepper
-        self.kills.look(now, stepper)
+        if before := self.kills.look(now, stepper):
+            dying = (pid for pid, (handle, _) in held.items() if handle.is_being_killed())
+            self._killed_since = dict.fromkeys(dying, before) | self._killed_since
         for pid in pids if self._first.descriptor is not None else ():
             if pid not in self._seen and pid in members and len(held) < MOST_HELD:
                 self._hold(pid, members[pid].parent)
@@ -139,8 +141,8 @@ class Exits:
     def _note(self, pid: int) -> None:
         handle, known = self._held.pop(pid)
         ended = replace(known, time=steady_clock.now(), status=handle.status())
+        since = min(ended.time - DYING_S, self._killed_since.pop(pid, ended.time))
         if ended.status != 0:
-            since = ended.time - DYING_S - self._resident_mb / FREED_MB_A_SECOND
             own, wider = self.kills.since(since)
             ended = replace(ended, own_oom_kills=own, wider_oom_kills=wider)
         if handle is self._first:

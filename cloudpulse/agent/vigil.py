@@ -16,7 +16,7 @@ from cloudpulse.host import slurm
 from cloudpulse.host.command import environment
 from cloudpulse.host.job import Job
 from cloudpulse.host.site import site_of
-from cloudpulse.model import signals, steady_clock
+from cloudpulse.model import steady_clock
 from cloudpulse.model.cause import CauseId
 from cloudpulse.model.ending import Ending
 from cloudpulse.model.records import GpuError, JobFacts, Limits, Notice, Record, Records
@@ -65,7 +65,7 @@ class Vigil:
             self._exits.rested()
         else:
             self._memory.add(steps.time, sample.values, self._exits.workers, is_first_step)
-            self._exits.sampled(sample.values.get(signals.JOB_RSS))
+            self._exits.sampled()
         self._records.extend(each for each in sample.records if isinstance(each, GpuError | Limits | Notice))
         self._facts = [each for each in sample.records if isinstance(each, JobFacts)] or self._facts
 

@@ -49,7 +49,7 @@ def ending_of(remains: Remains) -> Ending:
 def ending_in_slurm(state: Mapping[str, str], restarts: int) -> Ending | None:
     """By the controller's fields, for an attempt that got a signal. None if Slurm is not ending it."""
     if state.get("Reason") == "TimeLimit":
-        return ending(Id.TIME_LIMIT, "reached its time limit in Slurm", signal="SIGTERM")
+        return _out_of_time("SIGTERM")
     if state.get("PreemptTime", "None") != "None":
         return ending(Id.PREEMPTED, signal="SIGTERM")
     if (count := state.get("Restarts", "")).isdecimal() and int(count) > restarts:
@@ -122,6 +122,12 @@ def _as_told(first: Exit, remains: Remains) -> Ending | None:
     return by_signal(signal) if -JUST_AFTER_S < first.time - time < WINDING_DOWN_S and not went_on else None
 
 
+def _out_of_time(signal: str | None) -> Ending:
+    return ending(
+        Id.TIME_LIMIT, "reached its time limit in Slurm", remedy(Need.TIME, IN_SLURM), signal=signal
+    )
+
+
 def _of_rank(said: Ending, rank: int | None) -> Ending:
     """A rank's traceback need not say whose it is."""
     if rank is None or said.rank is not None or said.id in (*STOPS, Id.COLLECTIVE_TIMEOUT):
@@ -155,12 +161,7 @@ def _by_the_host(found: Ending, time: float, remains: Remains) -> Ending:
         if any(time - each.time < SPOT_NOTICE_S for each in notices):
             return ending(Id.PREEMPTED, "was ended by a spot interruption", signal=found.signal)
         if limit is not None and abs(time - limit) < WINDING_DOWN_S:
-            return ending(
-                Id.TIME_LIMIT,
-                "reached its time limit in Slurm",
-                remedy(Need.TIME, IN_SLURM),
-                signal=found.signal,
-            )
+            return _out_of_time(found.signal)
     if found.id in (Id.EXCEPTION, Id.CRASHED, Id.COLLECTIVE_TIMEOUT):
         for error in records.all(GpuError):
             is_since_work = error.time > min(remains.stepped_at or time, time) - WINDING_DOWN_S

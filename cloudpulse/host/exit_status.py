@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
+import signal
 import struct
 
 from cloudpulse.host.root import HostRoot
@@ -44,6 +46,11 @@ class Handle:
         status = self._while_a_zombie()
         status = self._once_reaped() if status is None else status
         return None if status is None else -(status & 0x7F) or status >> 8 & 0xFF
+
+    def is_being_killed(self) -> bool:
+        """From the moment that it is sent SIGKILL. Freeing its memory can take it seconds."""
+        pending = re.search(r"^ShdPnd:\s*(\w+)", self._root.text(f"proc/{self._pid}/status"), re.M)
+        return pending is None or bool(int(pending[1], 16) >> (signal.SIGKILL - 1) & 1)
 
     def close(self) -> None:
         if self.descriptor is not None:

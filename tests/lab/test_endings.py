@@ -1,6 +1,8 @@
 """Real jobs end in each way that Linux can make, under `watch` and under `run`."""
 
+import ctypes
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -22,6 +24,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 CLOUDPULSE = [sys.executable, "-m", "cloudpulse"]
 OPTIONS = ["--interval", "0.1", "-o", "log.csv"]
 JOB = [sys.executable, str(Path(__file__).parent / "jobs" / "mortal.py")]
+PTRACE_SEIZE, PTRACE_DETACH, PTRACE_O_TRACEEXIT = 0x4206, 17, 0x40
 both = pytest.mark.parametrize("command", ["watch", "run"])
 
 
@@ -157,6 +160,21 @@ def test_a_cgroups_kill_for_memory_comes_with_the_growth_and_its_holder(command)
     for words in ("grew from", "limit of 100 MB", "by the training process"):
         assert words in told.summary
     assert str(limit) in told.fix.command
+
+
+def test_a_kill_for_memory_is_seen_however_long_the_job_takes_to_die():
+    with watched("run") as scene, limited(scene, 100):
+        # Until its tracer lets it go, as if its memory were slow to free, it is not seen to end.
+        job, _ = scene.processes()
+        libc = ctypes.CDLL(None)
+        if libc.ptrace(PTRACE_SEIZE, job.pid, None, ctypes.c_void_p(PTRACE_O_TRACEEXIT)):
+            pytest.skip("needs ptrace rights")
+        end("leak")
+        os.waitpid(job.pid, 0)
+        rows_pass(12)
+        libc.ptrace(PTRACE_DETACH, job.pid, None, None)
+        scene.watcher.wait(30)
+    assert recorded().id == "out_of_memory"
 
 
 def test_a_neighbours_kill_for_memory_in_the_same_cgroup_is_not_the_jobs():

@@ -29,7 +29,8 @@ class OomKills:
         self._readings: deque[_Reading] = deque(maxlen=KEPT_READINGS)
         self.cgroup: Cgroup | None = None
 
-    def look(self, now: float, pid: int) -> None:
+    def look(self, now: float, pid: int) -> float | None:
+        """If there have been kills since the last look, that look's time."""
         membership = self._root.text(f"proc/{pid}/cgroup")
         if membership and membership != self._membership:
             self._membership = membership
@@ -41,7 +42,9 @@ class OomKills:
             name, depth = ("memory.events", 2) if cgroup.version == 2 else ("memory.oom_control", 1)
             files = [f"{folder}/{name}" for folder in cgroup.folders[:depth]]
         counts = {file: count for file in (*files, MACHINE) if (count := self._count(file)) is not None}
+        last = self._readings[-1] if self._readings else None
         self._readings.append(_Reading(now, counts, files[0] if files else None))
+        return last.time if last and any(counts.get(file, n) > n for file, n in last.counts.items()) else None
 
     def since(self, time: float) -> tuple[int | None, int]:
         """The kills in the job's cgroup, or None if that cannot be read, and those in the next wider count."""
