@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from cloudpulse.agent.explainer import Explainer
 from cloudpulse.diagnose.gpu_owners import RateOver
 from cloudpulse.diagnose.ranks.level import Level
+from cloudpulse.diagnose.ranks.straggler import blame
+from cloudpulse.diagnose.ranks.table import table_of
 from cloudpulse.diagnose.stepping import Steps
 from cloudpulse.model.episode import Episode
 from cloudpulse.model.ranks import RankSplitter
@@ -36,11 +38,6 @@ class JobExplainer:
 
     def explain(self, number: int, episode: Episode, rate_over: RateOver) -> Incident:
         views = [each.view(number, episode, rate_over) for each in self._each]
-        if len(views) == 1:
-            return views[0].incident
-        from cloudpulse.diagnose.ranks.straggler import blame
-        from cloudpulse.diagnose.ranks.table import table_of
-
         incident = blame(views)
         self.table = table_of(views, (), incident, views)
         return incident

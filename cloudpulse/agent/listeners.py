@@ -1,11 +1,10 @@
-"""Who is told what the agent sees, as it happens. The reports' code is loaded when there is something to say."""
+"""Who is told what the agent sees, as it happens."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from operator import methodcaller
-from typing import TYPE_CHECKING
 
 import click
 
@@ -18,8 +17,9 @@ from cloudpulse.model.signals import RATE, STEP
 from cloudpulse.model.status import Status
 from cloudpulse.model.text import printable_lines
 
-if TYPE_CHECKING:
-    from cloudpulse.report.terminal import Screen
+# Not at the first alert: that may be about the very mount that holds this code.
+from cloudpulse.report import terminal, wording
+from cloudpulse.report.budget import worth
 
 # The first status line soon shows that it works; later ones only that it still does.
 FIRST_STATUS_S = 5.0
@@ -77,21 +77,17 @@ class Notices(Listener):
 
     def judged(self, status: Status) -> None:
         for cause in status.findings:
-            from cloudpulse.report.budget import worth
-
             told = (f"Finding: {cause.summary}.", cause.fix.text, cause.fix.command, worth(cause))
             self.noticed("\n".join(filter(None, told)))
 
 
 class IncidentText(Listener):
-    def __init__(self, say: Say, screen: Screen | None = None) -> None:
+    def __init__(self, say: Say, screen: terminal.Screen | None = None) -> None:
         """The screen is that of stdout, unless it is given."""
         self._say = say
         self._screen = screen
 
     def told(self, event: Event, incident: Incident, unit: str) -> None:
-        from cloudpulse.report import terminal, wording
-
         screen = self._screen or terminal.Screen.of(sys.stdout)
         if event is Event.RECOVERED:
             lines = screen.title(wording.recovery(incident), "green")
@@ -121,8 +117,6 @@ class StatusLines(Listener):
         if self._due is None:
             self._due = status.time + FIRST_STATUS_S
         elif status.time >= self._due:
-            from cloudpulse.report import wording
-
             self._due = status.time + STATUS_EVERY_S
             rate = wording.rate(status.rate, self._unit)
             self._say(click.style(f"{wording.clock(status.time)}  step {self._step:,.0f}  {rate}", dim=True))

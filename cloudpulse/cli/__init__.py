@@ -6,18 +6,13 @@ import importlib
 from contextlib import nullcontext
 from typing import Any
 
-from cloudpulse.cli.postponed import postponing
+import click
+
 from cloudpulse.host.busy_cores import giving_way
 from cloudpulse.host.rights import hide_secrets
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.text import printable_lines
 from cloudpulse.model.version import __version__
-
-# For the hosts in pathlib's URLs, and for inspect's source listings: 0.4 MiB.
-with postponing("ipaddress", "tokenize"):
-    import pathlib  # noqa: F401
-
-    import click
 
 COMMANDS = ("watch", "run", "analyze", "compare", "check", "export", "test-alert", "demo")
 BESIDE_A_JOB = ("watch", "check")

@@ -7,38 +7,29 @@ from functools import cached_property
 
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.findings import findings_of
+from cloudpulse.diagnose.ranks.lag import lag_of
+from cloudpulse.diagnose.ranks.standing import findings_across
+from cloudpulse.diagnose.ranks.table import table_of
 from cloudpulse.diagnose.ranks.view import View
 from cloudpulse.model.cause import Cause
 from cloudpulse.model.report import RankSummary
 
 
 class Level:
-    """What compares ranks is imported late, since the watch of one process need not hold it."""
-
     def __init__(self, changes: Sequence[Change]) -> None:
         self.views = [View.of(change) for change in changes]
 
     @cached_property
     def slowest(self) -> Change:
         """Its budget is the job's. The other ranks' show mostly that they wait."""
-        if len(self.views) == 1:
-            return self.views[0].change
-        from cloudpulse.diagnose.ranks.lag import lag_of
-
-        lag = lag_of(self.views)
+        lag = lag_of(self.views) if len(self.views) > 1 else None
         return (lag.slow[0] if lag else self.views[0]).change
 
     @cached_property
     def findings(self) -> tuple[Cause, ...]:
         if len(self.views) == 1:
             return findings_of(self.slowest)
-        from cloudpulse.diagnose.ranks.standing import findings_across
-
         return findings_across({view: findings_of(view.change) for view in self.views})
 
     def table(self, findings: Sequence[Cause]) -> tuple[RankSummary, ...]:
-        if len(self.views) == 1:
-            return ()
-        from cloudpulse.diagnose.ranks.table import table_of
-
         return table_of(self.views, findings)
