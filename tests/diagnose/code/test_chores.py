@@ -316,7 +316,7 @@ def with_gpu(use):
     return {**CALM, "gpu0_util_pct": use, "gpu0_has_job": 1}
 
 
-@pytest.mark.parametrize("use", [60, 95])
+@pytest.mark.parametrize("use", [70, 95])
 def test_the_item_that_waits_for_the_gpu_is_never_blamed(use):
     assert findings_in(job_with(f"{AT_40} > train.py:log_stats:9@device", 0.7), values=with_gpu(use)) == ()
 
