@@ -142,7 +142,7 @@ def analyze(
 
     The options are those of `cloudpulse analyze`. Raises CloudPulseError for bad input.
     """
-    from cloudpulse.analysis.run_list import Request, analyze_paths, window_of
+    from cloudpulse.analysis.run_list import Inquiry, analyze_paths, window_of
 
     # An open file and a data frame can be iterated too, by lines and by columns' names.
     is_one = isinstance(path, str | bytes) or hasattr(path, "read") or hasattr(path, "columns")
@@ -163,7 +163,7 @@ def analyze(
     fall = _fall("sensitivity", sensitivity)
     window = window_of(*(None if each is None else str(each) for each in (since, until)))
     with redacting_errors(paths, redact):
-        result = analyze_paths(paths, Request(hints, fall, instance_id, hourly_cost, window, one_run))
+        result = analyze_paths(paths, Inquiry(hints, fall, instance_id, hourly_cost, window, one_run))
     return _as(RunList, result, redact) if isinstance(result, listed.RunList) else _as(Report, result, redact)
 
 

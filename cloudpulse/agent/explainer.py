@@ -14,7 +14,7 @@ from cloudpulse.diagnose.forecast import forecasts
 from cloudpulse.diagnose.gpu_owners import RateOver, less_others, whose_gpus
 from cloudpulse.diagnose.job_gpus import gpus_in
 from cloudpulse.diagnose.pauses import pauses_in
-from cloudpulse.diagnose.ranks.view import View
+from cloudpulse.diagnose.ranks.view import RankView
 from cloudpulse.diagnose.stepping import Steps, stepping_in
 from cloudpulse.diagnose.stretch import Stretch, summarise, summarise_healthy
 from cloudpulse.diagnose.verdict import change_in
@@ -60,7 +60,7 @@ class Explainer:
         for record in sample.records:
             self._records.setdefault(record.kind, deque(maxlen=KEPT_RECORDS_OF_A_KIND)).append(record)
 
-    def view(self, number: int, episode: Episode, rate_over: RateOver) -> View:
+    def view(self, number: int, episode: Episode, rate_over: RateOver) -> RankView:
         if self._before is None or self._before[0] != episode.healthy:
             # Kept for as long as the incident lasts, which can be longer than the rows are.
             self._next_gpu_look = 0
@@ -74,7 +74,7 @@ class Explainer:
         explain = partial(
             explain_as_it_stands, number, episode, before, during, records, self._since, rate_over
         )
-        return View.of(change_in(episode, before, during, records), explain)
+        return RankView.of(change_in(episode, before, during, records), explain)
 
     def forewarn(self, calm_rate: float | None) -> list[Cause]:
         """What is about to hold back a job that has no incident. Each is told once."""

@@ -6,7 +6,7 @@ import resource
 from collections import deque
 from collections.abc import Collection, Mapping
 
-from cloudpulse.endings.memory import Memory
+from cloudpulse.endings.memory import MemoryUse
 from cloudpulse.host.command import command_line, process_name, script_name
 from cloudpulse.host.job import Job
 from cloudpulse.host.ration import Ration
@@ -27,7 +27,7 @@ class MemoryLog:
         self._job = job
         self._ration = Ration(RATION_CORES)
         self._main = self._workers = self._resident = 0.0
-        self.readings: deque[Memory] = deque(maxlen=KEPT_READINGS)
+        self.readings: deque[MemoryUse] = deque(maxlen=KEPT_READINGS)
         self.foreseen_at: float | None = None
 
     def add(self, time: float, row: Mapping[str, float], workers: Collection[int], afresh: bool) -> None:
@@ -56,7 +56,9 @@ class MemoryLog:
         low = last.low if last and last.size == size else (time, used)
         low = (time, min(used, low[1])) if used <= low[1] + LEVEL * size else low
         holders = self._main, self._workers, len(workers)
-        self.readings.append(Memory(time, used, size, is_limit, available, *holders, low, self.foreseen_at))
+        self.readings.append(
+            MemoryUse(time, used, size, is_limit, available, *holders, low, self.foreseen_at)
+        )
 
     def largest_neighbour(self, cgroup: Cgroup | None) -> tuple[str, float] | None:
         root, pids = self._job.root, self._job.root.ids()

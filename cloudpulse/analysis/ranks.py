@@ -19,7 +19,7 @@ from cloudpulse.detect.episodes import Detection
 from cloudpulse.diagnose.ranks.standing import findings_across
 from cloudpulse.diagnose.ranks.straggler import blame
 from cloudpulse.diagnose.ranks.table import table_of
-from cloudpulse.diagnose.ranks.view import Rank, View, named
+from cloudpulse.diagnose.ranks.view import Rank, RankView, named
 from cloudpulse.importers.grouping import IN_STEP, SKEW_S
 from cloudpulse.model.cause import Cause
 from cloudpulse.model.episode import Episode, Kind
@@ -59,7 +59,9 @@ def analyze_ranks(runs: Sequence[Run], sensitivity: float) -> Report:
     # Ranks keep in step, so one that prints none has the others' steps.
     stepping = [run if run.progress else replace(run, progress=runs[lead].progress) for run in runs]
     findings = _findings(stepping, ranks, episodes, report.progress.median_rate if report.progress else None)
-    wholes = [View(rank, whole_of(run)) for run, rank in zip(stepping, ranks, strict=True) if len(run.times)]
+    wholes = [
+        RankView(rank, whole_of(run)) for run, rank in zip(stepping, ranks, strict=True) if len(run.times)
+    ]
     worst = max(zip(incidents, views, strict=True), key=lambda pair: pair[0].lost_seconds, default=None)
     table = table_of(wholes, findings, *worst or ())
     # The others' budgets show only that they wait.
@@ -161,19 +163,19 @@ def _fullest(group: Group) -> Episode:
     return max((episode for episode, _ in group), key=lambda episode: episode.lost_seconds)
 
 
-def _views(number: int, group: Group, runs: Sequence[Run], ranks: Sequence[Rank]) -> list[View]:
+def _views(number: int, group: Group, runs: Sequence[Run], ranks: Sequence[Rank]) -> list[RankView]:
     episode, told_by = _fullest(group), {place for _, place in group}
     views = []
     for place, run in enumerate(runs):
         if place in told_by or _was_recorded(run, episode.slow):
             slowed, change = place in told_by or _slowed(run.progress, episode), change_of(run, episode)
             views.append(
-                View(ranks[place], change, partial(incident_of, run, number, episode, change), slowed)
+                RankView(ranks[place], change, partial(incident_of, run, number, episode, change), slowed)
             )
     return views
 
 
-def _incident(views: Sequence[View], group: Group, runs: Sequence[Run]) -> Incident:
+def _incident(views: Sequence[RankView], group: Group, runs: Sequence[Run]) -> Incident:
     # The rank that has the cause may print no steps, or count them otherwise.
     episode = _fullest(group)
     teller = next(runs[place] for told, place in group if told is episode)
@@ -242,7 +244,7 @@ def _findings(
 ) -> tuple[Cause, ...]:
     usuals = ((run, rank, usual_of(run, episodes, rate)) for run, rank in zip(runs, ranks, strict=True))
     found = findings_across(
-        {View(rank, usual): findings_in(run, usual, rate) for run, rank, usual in usuals if usual}
+        {RankView(rank, usual): findings_in(run, usual, rate) for run, rank, usual in usuals if usual}
     )
     for whole in {id(run.whole): run.whole for run in runs if run.whole}.values():
         found = with_forecasts(found, whole)

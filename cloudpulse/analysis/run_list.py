@@ -43,7 +43,7 @@ Each = Callable[[str, Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
-class Request:
+class Inquiry:
     hints: Hints = field(default_factory=Hints)
     sensitivity: float = SENSITIVITY
     instance_id: str | None = None
@@ -82,14 +82,14 @@ def _in_turn(doing: str, work: Callable[[Any], Any], items: Sequence[Any]) -> It
     return map(work, items)
 
 
-def analyze_paths(paths: Sequence[Path], request: Request, each: Each = _in_turn) -> Report | RunList:
+def analyze_paths(paths: Sequence[Path], inquiry: Inquiry, each: Each = _in_turn) -> Report | RunList:
     """A folder gives a list, unless it is one run's own. Files give one if they are of separate runs."""
     paths = paths or [state_folder()]
     found, is_list = _find(paths)
     if len(found) > FEW_FILES and all(one.path.is_file() or one.path.is_dir() for one in found):
-        files = [*each("Reading", partial(_outlined, request), found)]
+        files = [*each("Reading", partial(_outlined, inquiry), found)]
     else:
-        files, each = [_read(request.hints, one) for one in found], _in_turn
+        files, each = [_read(inquiry.hints, one) for one in found], _in_turn
     read = [file for file in files if file.runs]
     if not read:
         errors = (file.error for file in files if file.found.is_sure)
@@ -99,17 +99,17 @@ def analyze_paths(paths: Sequence[Path], request: Request, each: Each = _in_turn
                 f"{paths[0]} holds no run. Name a recording or a log, or record a job with `cloudpulse watch`.",
             )
         )
-    check_corrections([run for file in read for run in file.runs], request.hints)
+    check_corrections([run for file in read for run in file.runs], inquiry.hints)
     places = runs_with_their_logs([file.runs[0] for file in read])
     groups = [[read[place] for place in group] for group in places]
-    if request.one_run or not (is_list or _are_several(groups)):
-        return _report(request, _parts(request, [file for file in files if file.runs or file.found.is_sure]))
-    timely = [group for group in groups if any(_is_in(request.window, file.runs[0]) for file in group)]
+    if inquiry.one_run or not (is_list or _are_several(groups)):
+        return _report(inquiry, _parts(inquiry, [file for file in files if file.runs or file.found.is_sure]))
+    timely = [group for group in groups if any(_is_in(inquiry.window, file.runs[0]) for file in group)]
     if not timely:
         raise _nothing_then([file.runs[0] for file in read])
     rows = [first.alone for first, *others in timely if first.alone and not others]
     rows += each(
-        "Analysing", partial(_row, request), [group for group in timely if group[1:] or not group[0].alone]
+        "Analysing", partial(_row, inquiry), [group for group in timely if group[1:] or not group[0].alone]
     )
     rows += [Unread(file.name, file.error) for file in files if file.found.is_sure and not file.runs]
     runs = sorted(
@@ -119,7 +119,7 @@ def analyze_paths(paths: Sequence[Path], request: Request, each: Each = _in_turn
     if not runs:
         raise CloudPulseError(unread[0].error)
     others = tuple(file.name for file in files if not (file.runs or file.found.is_sure))
-    undated = tuple(file.name for file in read if request.window != ALWAYS and not file.runs[0].has_clock)
+    undated = tuple(file.name for file in read if inquiry.window != ALWAYS and not file.runs[0].has_clock)
     return RunList(tuple(runs), unread, others, undated)
 
 
@@ -151,17 +151,17 @@ def _read(hints: Hints, found: FoundRun) -> _File:
         return _File(found, error=str(error))
 
 
-def _outlined(request: Request, found: FoundRun) -> _File:
-    file = _read(request.hints, found)
+def _outlined(inquiry: Inquiry, found: FoundRun) -> _File:
+    file = _read(inquiry.hints, found)
     # An instance's metrics cost a call to AWS, which is not made on a guess.
-    is_likely = not (request.one_run or request.instance_id) and any(
-        run.progress and _is_in(request.window, run) for run in file.runs
+    is_likely = not (inquiry.one_run or inquiry.instance_id) and any(
+        run.progress and _is_in(inquiry.window, run) for run in file.runs
     )
     return replace(
         file,
         runs=[*map(outline, file.runs)],
         is_outline=True,
-        alone=_row(request, [file]) if is_likely else None,
+        alone=_row(inquiry, [file]) if is_likely else None,
     )
 
 
@@ -173,40 +173,40 @@ def _are_several(groups: Sequence[Sequence[_File]]) -> bool:
     return max(stepping, watched) > 1
 
 
-def _parts(request: Request, files: Sequence[_File]) -> list[Run]:
-    files = [_read(request.hints, file.found) if file.is_outline and file.runs else file for file in files]
+def _parts(inquiry: Inquiry, files: Sequence[_File]) -> list[Run]:
+    files = [_read(inquiry.hints, file.found) if file.is_outline and file.runs else file for file in files]
     runs, unread = [run for file in files for run in file.runs], [file for file in files if not file.runs]
     if not runs:
         raise CloudPulseError(unread[0].error)
-    if request.window != ALWAYS:
-        runs = _within(request.window, runs)
+    if inquiry.window != ALWAYS:
+        runs = _within(inquiry.window, runs)
     left_out = (f"{file.name} was left out. {file.error}" for file in unread)
     joined = (*runs[0].joined, *(file.name for file in unread))
     runs[0] = replace(runs[0], warnings=(*left_out, *runs[0].warnings), joined=joined)
     return runs
 
 
-def _report(request: Request, parts: Sequence[Run]) -> Report:
+def _report(inquiry: Inquiry, parts: Sequence[Run]) -> Report:
     return analyze_parts(
-        parts, request.sensitivity, instance_id=request.instance_id, hourly_cost=request.hourly_cost
+        parts, inquiry.sensitivity, instance_id=inquiry.instance_id, hourly_cost=inquiry.hourly_cost
     )
 
 
-def _row(request: Request, files: Sequence[_File]) -> ListedRun | Unread:
+def _row(inquiry: Inquiry, files: Sequence[_File]) -> ListedRun | Unread:
     files = sorted(files, key=lambda file: (file.runs[0].progress is None, span_of(file.runs[0])))
     try:
-        parts = _parts(request, files)
-        report = _report(request, parts) if request.judges_each else Report(None, ())
+        parts = _parts(inquiry, files)
+        report = _report(inquiry, parts) if inquiry.judges_each else Report(None, ())
     except CloudPulseError as error:
         return Unread(files[0].name, str(error))
     except Exception as error:  # noqa: BLE001
         return Unread(
             files[0].name, f"CloudPulse failed on it ({type(error).__name__}). Analyze it alone to see where."
         )
-    return listed([file.name for file in files], parts, report, request)
+    return listed([file.name for file in files], parts, report, inquiry)
 
 
-def listed(names: Sequence[str], parts: Sequence[Run], report: Report, request: Request) -> ListedRun:
+def listed(names: Sequence[str], parts: Sequence[Run], report: Report, inquiry: Inquiry) -> ListedRun:
     # A host's log may be far longer than the run.
     jobs = [run for run in parts if run.progress or run.records.all(JobFacts)] or parts
     # Elapsed times cannot be set beside a clock.
@@ -218,7 +218,7 @@ def listed(names: Sequence[str], parts: Sequence[Run], report: Report, request: 
         start if jobs[0].has_clock and start else None,
         seconds,
         replace(report, runs=tuple(map(outline, report.runs))),
-        cost(seconds, request.hourly_cost),
+        cost(seconds, inquiry.hourly_cost),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from cloudpulse.analysis.analyze import analyze_runs
 from cloudpulse.analysis.ending import ended
-from cloudpulse.analysis.run_list import Request, listed
+from cloudpulse.analysis.run_list import Inquiry, listed
 from cloudpulse.analysis.timeline import timeline
 from cloudpulse.detect.scale import SENSITIVITY
 from cloudpulse.importers.grouping import SKEW_S, RunPart
@@ -36,25 +36,25 @@ SHIFT_DATED_S = 120
 FEW_READINGS = 30
 
 
-def analyze_stored(runs: Sequence[Run], request: Request) -> Report | RunList:
-    groups = [list(runs)] if request.one_run else stored_runs(runs)
-    reports = [_report(group, request) for group in groups]
+def analyze_stored(runs: Sequence[Run], inquiry: Inquiry) -> Report | RunList:
+    groups = [list(runs)] if inquiry.one_run else stored_runs(runs)
+    reports = [_report(group, inquiry) for group in groups]
     if len(groups) == 1:
         return reports[0]
     rows = (
-        listed([run.name for run in group], group, report, request)
+        listed([run.name for run in group], group, report, inquiry)
         for group, report in zip(groups, reports, strict=True)
     )
     return RunList(tuple(rows), is_stored=True)
 
 
-def _report(parts: Sequence[Run], request: Request) -> Report:
-    report = analyze_runs(_resumed(parts), request.sensitivity, instance_id=request.instance_id)
+def _report(parts: Sequence[Run], inquiry: Inquiry) -> Report:
+    report = analyze_runs(_resumed(parts), inquiry.sensitivity, instance_id=inquiry.instance_id)
     notes = [note for run in parts for note in run.records.all(Told)]
     report = replace(report, incidents=tuple(map(_without_stacks, report.incidents)))
     if not notes:
-        return priced(report, request.hourly_cost)
-    incidents = _incidents(parts, report.incidents, request.sensitivity)
+        return priced(report, inquiry.hourly_cost)
+    incidents = _incidents(parts, report.incidents, inquiry.sensitivity)
     if report.ending and report.ending.id is EndingId.COMPLETED:
         # The silence of a job that then finished was its last evaluation, or the saving of its model.
         incidents = [each for each in incidents if not (each.ongoing and each.kind is Kind.STALL)]
@@ -86,7 +86,7 @@ def _report(parts: Sequence[Run], request: Request) -> Report:
         # Unless --since or --until has cut the run.
         if note.progress and note.progress.seconds < max(ends) - min(starts) + SHIFT_DATED_S:
             report = replace(report, progress=note.progress, shifts=note.shifts)
-    return priced(ended(report, report.ending), request.hourly_cost)
+    return priced(ended(report, report.ending), inquiry.hourly_cost)
 
 
 def _resumed(parts: Sequence[Run]) -> list[Run]:

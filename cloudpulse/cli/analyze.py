@@ -51,7 +51,7 @@ def analyze(
     folder of them, give a row each. With no FILES, the runs recorded without -o are listed.
     """
     prepare_to_analyze()
-    from cloudpulse.analysis.run_list import Request, analyze_paths, window_of
+    from cloudpulse.analysis.run_list import Inquiry, analyze_paths, window_of
     from cloudpulse.analysis.stored import analyze_stored
 
     result: Report | RunList
@@ -59,11 +59,11 @@ def analyze(
         with showing_progress() as state, on_all_cores(state) as each:
             if runs := fleet.take_runs(files, since, until, hints):
                 result = analyze_stored(
-                    runs, Request(Hints(), sensitivity, instance_id, hourly_cost, one_run=one_run)
+                    runs, Inquiry(Hints(), sensitivity, instance_id, hourly_cost, one_run=one_run)
                 )
             else:
                 given, window = Hints(**hints, columns=columns), window_of(since, until)
-                request = Request(given, sensitivity, instance_id, hourly_cost, window, one_run)
+                request = Inquiry(given, sensitivity, instance_id, hourly_cost, window, one_run)
                 result = analyze_paths(files, request, each)
         if isinstance(result, RunList):
             sharing.share(result, lambda shown: _show(shown, as_json), markdown, html, redact)

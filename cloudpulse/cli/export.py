@@ -44,12 +44,12 @@ def export(
     name and hosts, with the incidents, findings and ending of its report.
     """
     prepare_to_analyze()
-    from cloudpulse.analysis.run_list import Request, analyze_paths
+    from cloudpulse.analysis.run_list import Inquiry, analyze_paths
     from cloudpulse.export.cloudwatch.replay import Exporting
     from cloudpulse.model.run_list import RunList
 
     exporting = Exporting(checked_namespace(namespace), name, Selection(metrics), high_resolution)
-    result = analyze_paths(files, Request(Hints(**hints), one_run=one_run, judges_each=False))
+    result = analyze_paths(files, Inquiry(Hints(**hints), one_run=one_run, judges_each=False))
     if isinstance(result, RunList):
         left_out = [f"Not read: {each.file}. {each.error}" for each in result.unread]
         left_out += [f"Left out {run.file}, which has no dates." for run in result.runs if not run.start]
@@ -61,7 +61,7 @@ def export(
         # Each is judged in its turn, so that memory holds one run at a time.
         try:
             report = (
-                analyze_paths([*map(Path, names)], Request(Hints(**hints), one_run=True)) if names else result
+                analyze_paths([*map(Path, names)], Inquiry(Hints(**hints), one_run=True)) if names else result
             )
         except CloudPulseError as error:
             left_out.append(f"Not read: {names[0]}. {error}")

@@ -40,7 +40,7 @@ RateOver = Callable[[Span], float | None]
 
 
 @dataclass(frozen=True, eq=False)
-class _Seen:
+class _GpuTrack:
     """One GPU while the job trained. `memory` is in MB or percent, the same for all of a machine's."""
 
     index: str
@@ -60,7 +60,7 @@ class _Seen:
     def works(self) -> bool:
         return self.mean_use >= STIR_PCT
 
-    def beside(self, other: _Seen) -> float:
+    def beside(self, other: _GpuTrack) -> float:
         """How closely they keep time. The GPUs of a model that is spread over several take turns."""
         return max(abs(_together(self.use, other.use)), _together(self.allocates, other.allocates))
 
@@ -104,25 +104,27 @@ def less_others(columns: Mapping[str, Floats], gpus: JobGpus) -> list[str]:
     return [name for name in columns if not name.startswith(hidden) and not (is_partial and name in marks)]
 
 
-def _most_timely(gpus: Sequence[_Seen]) -> list[_Seen]:
+def _most_timely(gpus: Sequence[_GpuTrack]) -> list[_GpuTrack]:
     timely = [gpu for gpu in gpus if max(gpu.came, gpu.went) >= COMES_OR_GOES and not gpu.starts_late]
     return sorted(timely, key=lambda gpu: gpu.came + gpu.went)[-1:]
 
 
-def _are_one_job(gpus: Sequence[_Seen], present: int) -> bool:
+def _are_one_job(gpus: Sequence[_GpuTrack], present: int) -> bool:
     """A machine whose GPUs all work alike is most often one job's."""
     fill_it = len(gpus) == present and all(_alike(gpu, gpus[0]) for gpu in gpus)
     return fill_it or len(_with_those_in_step(gpus[:1], gpus, SWAYS)) == len(gpus)
 
 
-def _with_those_in_step(known: Sequence[_Seen], gpus: Sequence[_Seen], least: float = IN_STEP) -> list[_Seen]:
+def _with_those_in_step(
+    known: Sequence[_GpuTrack], gpus: Sequence[_GpuTrack], least: float = IN_STEP
+) -> list[_GpuTrack]:
     found = list(known)
     for each in found:
         found += [gpu for gpu in gpus if gpu not in found and gpu.beside(each) >= least]
     return found
 
 
-def _goes_with(gpu: _Seen, known: Sequence[_Seen]) -> bool | None:
+def _goes_with(gpu: _GpuTrack, known: Sequence[_GpuTrack]) -> bool | None:
     """Whether it is of the same job as these. None where that is unclear."""
     if gpu in known or not known:
         return bool(known) or None
@@ -139,16 +141,16 @@ def _goes_with(gpu: _Seen, known: Sequence[_Seen]) -> bool | None:
     return True if took_part and all(took_part) else None
 
 
-def _resembles(gpu: _Seen, known: Sequence[_Seen]) -> bool:
+def _resembles(gpu: _GpuTrack, known: Sequence[_GpuTrack]) -> bool:
     return not known or any(_alike(gpu, each) or gpu.beside(each) >= SWAYS for each in known)
 
 
-def _alike(one: _Seen, other: _Seen) -> bool:
+def _alike(one: _GpuTrack, other: _GpuTrack) -> bool:
     pairs = ((one.mean_use, other.mean_use), (one.memory, other.memory))
     return all(min(pair) >= ALIKE * max(pair) for pair in pairs)
 
 
-def _moves_with_steps(gpu: _Seen, rate_over: RateOver) -> bool:
+def _moves_with_steps(gpu: _GpuTrack, rate_over: RateOver) -> bool:
     rates = {span[1]: rate for span in pairwise(gpu.use) if (rate := rate_over(span)) is not None}
     return _together(gpu.use, rates) >= IN_STEP
 
@@ -166,7 +168,7 @@ def _together(one: Readings, other: Readings) -> float:
     return sum(x * y for x, y in zip(xs, ys, strict=True)) / (math.hypot(*xs) * math.hypot(*ys))
 
 
-def _see(times: Floats, columns: Mapping[str, Floats], gpu: str, training: Span) -> _Seen:
+def _see(times: Floats, columns: Mapping[str, Floats], gpu: str, training: Span) -> _GpuTrack:
     first, last = training
     has_share = signals.for_device(signals.GPU_MEM_FULL, gpu) in columns
     template = signals.GPU_MEM_FULL if has_share else signals.GPU_MEM_USED
@@ -187,7 +189,7 @@ def _see(times: Floats, columns: Mapping[str, Floats], gpu: str, training: Span)
         for n, (time, value) in enumerate(use.items())
         if time < first + SETTLING_S or n <= SETTLING_READINGS
     ]
-    return _Seen(
+    return _GpuTrack(
         gpu,
         use,
         {time: abs(kept[time] - kept[then]) > MOVED * memory for then, time in pairwise(kept)},

@@ -23,7 +23,7 @@ FREEING_S = 10.0
 WORTH_TELLING = 0.1
 
 
-class Memory(NamedTuple):
+class MemoryUse(NamedTuple):
     """In MB: of the job's cgroup where its limit comes first, and else of the machine."""
 
     time: float
@@ -44,7 +44,7 @@ class Memory(NamedTuple):
         return self.used >= NEARLY_FULL * self.size
 
 
-def peak_before(readings: Sequence[Memory], time: float) -> Memory | None:
+def peak_before(readings: Sequence[MemoryUse], time: float) -> MemoryUse | None:
     before = [each for each in readings if each.time <= time]
     recent = [each for each in reversed(before) if each.time >= before[-1].time - FREEING_S]
     # A process that dies within a sample still counts in the use, and no longer among the holders.
@@ -55,7 +55,7 @@ def peak_before(readings: Sequence[Memory], time: float) -> Memory | None:
 
 def out_of_memory(
     found: Ending,
-    memory: Memory | None,
+    memory: MemoryUse | None,
     neighbour: tuple[str, float] | None,
     limits: Limits | None,
     site: Site,

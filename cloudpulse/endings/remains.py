@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from signal import Signals
 
-from cloudpulse.endings.memory import Memory
+from cloudpulse.endings.memory import MemoryUse
 from cloudpulse.model.ending import Ending
 from cloudpulse.model.records import Records
 
@@ -59,7 +59,7 @@ class Remains:
     time_limit_at: float | None = None
     # Why its scheduler says that it stopped it.
     scheduled: Ending | None = None
-    memory: Sequence[Memory] = ()
+    memory: Sequence[MemoryUse] = ()
     # The largest process that shares its memory, and the MB that it holds.
     neighbour: tuple[str, float] | None = None
     records: Records = Records()  # noqa: RUF009

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from cloudpulse.endings.lines import Line
 from cloudpulse.endings.secrets import masked
-from cloudpulse.endings.table import BY_SIGNAL, ERRORS, LINES, USUAL, Row, Voice, ending, signal_named
+from cloudpulse.endings.table import BY_SIGNAL, ERRORS, LINES, USUAL, Clue, Voice, ending, signal_named
 from cloudpulse.endings.tracebacks import LONGEST_NAME, Chain, Raised, frame_in, is_wrapper, own_line
 from cloudpulse.model.budget import Place
 from cloudpulse.model.ending import Ending, EndingId
@@ -19,7 +19,7 @@ from cloudpulse.model.ending import Ending, EndingId
 SIGNALLED = 128
 # What belongs to a line is within this many below it.
 LINES_BELOW = 500
-ANY_ERROR = Row(EndingId.EXCEPTION, "")
+ANY_ERROR = Clue(EndingId.EXCEPTION, "")
 # These steer a loop, and are no fault.
 _CONTROL = re.compile(r"StopIteration|Empty$|GeneratorExit|SystemExit|RemoteTraceback")
 _ABORTS = re.compile(r"\s*what\(\): +(.+)|F\d{4} [\d:.]+ +\d+ \S+\] (.+)|(?:: )?F \S+\.cc:\d+\] (.+)")
@@ -121,7 +121,7 @@ def _context(lines: Sequence[Line], place: int, found: dict[str, str]) -> dict[s
     return {"rank": line.rank}
 
 
-def _ending(row: Row, found: dict[str, str], **known: Any) -> Ending | None:
+def _ending(row: Clue, found: dict[str, str], **known: Any) -> Ending | None:
     """None for a status of 0, or a signal that there is not."""
     if "rank" in found:
         known["rank"] = int(found["rank"][:6])
@@ -140,7 +140,7 @@ def _ending(row: Row, found: dict[str, str], **known: Any) -> Ending | None:
     return ending(kind, row.what, row.fix, row.details, is_echo=row.voice is Voice.WITNESS, **known)
 
 
-def _row_for(rows: tuple[Row, ...], text: str) -> tuple[Row | None, dict[str, str]]:
+def _row_for(rows: tuple[Clue, ...], text: str) -> tuple[Clue | None, dict[str, str]]:
     for row in rows:
         if found := row.regex.search(text):
             return row, {name.rstrip("_"): value for name, value in found.groupdict().items() if value}

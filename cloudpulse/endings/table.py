@@ -110,7 +110,7 @@ class Voice(Enum):
 
 
 @dataclass(frozen=True)
-class Row:
+class Clue:
     """A pattern may have the groups `rank`, `signal`, `status` and `time`. With no id, the signal decides."""
 
     id: EndingId | None
@@ -138,39 +138,41 @@ _WATCHDOG = r"Watchdog caught collective operation timeout|[Ww]atchdog got stuck
 
 # Searched for in an error's "Type: message". The first row that fits counts.
 ERRORS = (
-    Row(Id.INTERRUPTED, r"^KeyboardInterrupt", signal="SIGINT"),
-    Row(None, r"SignalException: Process \d+ got signal: (?P<signal>\d+)"),
-    Row(Id.INTERRUPTED, r"^\S*SIGTERMException", signal="SIGTERM"),
-    Row(None, r"ProcessExitedException: process (?P<rank>\d+) terminated with signal (?P<signal>\w+)"),
-    Row(None, r"CalledProcessError: .* died with <Signals\.(?P<signal>\w+)"),
-    Row(Id.EXCEPTION, r"ChildFailedError|ProcessRaisedException|ProcessExitedException", voice=Voice.WITNESS),
-    Row(Id.EXCEPTION, r"CalledProcessError: .*(?:python|torchrun|deepspeed)", voice=Voice.WITNESS),
-    Row(Id.WORKER_DIED, r"DataLoader worker .*(?:Bus error|shared memory)", fix=MORE_SHARED_MEMORY),
-    Row(Id.WORKER_DIED, r"DataLoader worker \(pid.*(?:killed by signal|exited unexpectedly)"),
-    Row(Id.WORKER_DIED, r"BrokenProcessPool|TerminatedWorkerError|subprocesses has abruptly died"),
-    Row(Id.OUT_OF_MEMORY, r"^ray\.\S*OutOfMemoryError|DefaultCPUAllocator: (?:can't allocate|not enough)"),
-    Row(
+    Clue(Id.INTERRUPTED, r"^KeyboardInterrupt", signal="SIGINT"),
+    Clue(None, r"SignalException: Process \d+ got signal: (?P<signal>\d+)"),
+    Clue(Id.INTERRUPTED, r"^\S*SIGTERMException", signal="SIGTERM"),
+    Clue(None, r"ProcessExitedException: process (?P<rank>\d+) terminated with signal (?P<signal>\w+)"),
+    Clue(None, r"CalledProcessError: .* died with <Signals\.(?P<signal>\w+)"),
+    Clue(
+        Id.EXCEPTION, r"ChildFailedError|ProcessRaisedException|ProcessExitedException", voice=Voice.WITNESS
+    ),
+    Clue(Id.EXCEPTION, r"CalledProcessError: .*(?:python|torchrun|deepspeed)", voice=Voice.WITNESS),
+    Clue(Id.WORKER_DIED, r"DataLoader worker .*(?:Bus error|shared memory)", fix=MORE_SHARED_MEMORY),
+    Clue(Id.WORKER_DIED, r"DataLoader worker \(pid.*(?:killed by signal|exited unexpectedly)"),
+    Clue(Id.WORKER_DIED, r"BrokenProcessPool|TerminatedWorkerError|subprocesses has abruptly died"),
+    Clue(Id.OUT_OF_MEMORY, r"^ray\.\S*OutOfMemoryError|DefaultCPUAllocator: (?:can't allocate|not enough)"),
+    Clue(
         Id.GPU_OUT_OF_MEMORY,
         r"(?i)\b(?:CUDA|HIP|MPS|XPU|NPU|GPU)\b.{0,40}out of memory|^(?:torch|cupy)\S*OutOfMemoryError"
         r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED"
         r"|RESOURCE_EXHAUSTED.{0,60}(?:memory|allocat)|ResourceExhaustedError|OOM when allocating",
     ),
-    Row(
+    Clue(
         Id.OUT_OF_MEMORY, r"^(?:[\w.]*\.)?(?:_Array|Arrow)?MemoryError|Cannot allocate memory|std::bad_alloc"
     ),
-    Row(
+    Clue(
         Id.COLLECTIVE_TIMEOUT,
         rf"{_WATCHDOG}|Timed out waiting \d+ms for (?:send|recv)|[Tt]imed out (?:initializing process group|after"
         r" \d+ seconds waiting for clients)|failed to pass monitoredBarrier|RendezvousTimeoutError"
         r"|Dist\w+Error: .*(?:[Tt]imeout|timed out)|^RuntimeError: .*Socket Timeout|Barrier timed out",
     ),
-    Row(
+    Clue(
         Id.EXCEPTION,
         r"Connection closed by peer|(?:gloo|Dist\w+Error|NCCL).*(?:Connection reset|Broken pipe|[Ff]ailed to recv)"
         r"|NCCL communicator was aborted|ncclRemoteError|remote process exited|Rendezvous(?:Connection|Closed)Error",
         **LOST_A_RANK,
     ),
-    Row(
+    Clue(
         Id.EXCEPTION,
         r"NCCL [Ee]rror|nccl\w+Error|Dist(?:Backend|Network)Error",
         fix=Fix(
@@ -178,23 +180,23 @@ ERRORS = (
         ),
         voice=Voice.WITNESS,
     ),
-    Row(Id.EXCEPTION, r"shared memory|write to file </torch_", fix=MORE_SHARED_MEMORY),
-    Row(
+    Clue(Id.EXCEPTION, r"shared memory|write to file </torch_", fix=MORE_SHARED_MEMORY),
+    Clue(
         Id.EXCEPTION,
         r"No space left|quota exceeded|PytorchStreamWriter failed|unexpected pos \d+ vs",
         fix=Fix(f"The disk or its quota is full. Free some, keep fewer checkpoints, and {RESUME}.", "df -h"),
     ),
-    Row(
+    Clue(
         Id.EXCEPTION,
         r"Too many open files|received 0 items of ancdata",
         fix=Fix("Raise the limit on open files, or use fewer loader workers.", 'ulimit -n "$(ulimit -Hn)"'),
     ),
-    Row(
+    Clue(
         Id.EXCEPTION,
         r"uncorrectable (?:ECC|NVLink)|fallen off the bus",
         fix=Fix("The GPU is faulty. Move the job to another machine, and report this one.", "nvidia-smi -q"),
     ),
-    Row(
+    Clue(
         Id.EXCEPTION,
         r"device-side assert|illegal memory access|unspecified launch failure",
         fix=Fix(
@@ -202,12 +204,12 @@ ERRORS = (
             "Most often a label or a token id is out of range."
         ),
     ),
-    Row(
+    Clue(
         Id.EXCEPTION,
         r"(?i)\bnan\b|not finite|non-finite|loss scale",
         fix=Fix("Resume from before the loss rose, with a lower learning rate, gradient clipping, or bf16."),
     ),
-    Row(
+    Clue(
         Id.EXCEPTION,
         r"^(?:ModuleNotFound|Import)Error",
         fix=Fix("Install it for the Python that runs the job."),
@@ -216,21 +218,21 @@ ERRORS = (
 
 # Searched for in each line that is no part of a traceback, once its labels and stamps are off.
 LINES = (
-    Row(Id.TIME_LIMIT, rf"{_SLURM} DUE TO TIME LIMIT", fix=remedy(Need.TIME, IN_SLURM), voice=Voice.SCHEDULER),
-    Row(Id.PREEMPTED, rf"{_SLURM} DUE TO (?:PREEMPTION|JOB REQUEUE)", voice=Voice.SCHEDULER),
-    Row(
+    Clue(Id.TIME_LIMIT, rf"{_SLURM} DUE TO TIME LIMIT", fix=remedy(Need.TIME, IN_SLURM), voice=Voice.SCHEDULER),
+    Clue(Id.PREEMPTED, rf"{_SLURM} DUE TO (?:PREEMPTION|JOB REQUEUE)", voice=Voice.SCHEDULER),
+    Clue(
         Id.PREEMPTED,
         rf"{_SLURM} DUE TO NODE FAILURE",
         "was ended by its scheduler",
         details=", as a node failed",
         voice=Voice.SCHEDULER,
     ),
-    Row(Id.INTERRUPTED, _SLURM, "was cancelled in Slurm", remedy(Need.WHO_STOPPED, IN_SLURM), voice=Voice.SCHEDULER),
-    Row(Id.TIME_LIMIT, r"^\s*State: TIMEOUT\b", fix=remedy(Need.TIME, IN_SLURM), voice=Voice.SCHEDULER),
-    Row(Id.TIME_LIMIT, r"^\s*Reason: +DeadlineExceeded", fix=remedy(Need.TIME, IN_A_POD), voice=Voice.SCHEDULER),
-    Row(Id.TIME_LIMIT, r"PBS: job killed: walltime|^TERM_RUNLIMIT: ", voice=Voice.SCHEDULER),
+    Clue(Id.INTERRUPTED, _SLURM, "was cancelled in Slurm", remedy(Need.WHO_STOPPED, IN_SLURM), voice=Voice.SCHEDULER),
+    Clue(Id.TIME_LIMIT, r"^\s*State: TIMEOUT\b", fix=remedy(Need.TIME, IN_SLURM), voice=Voice.SCHEDULER),
+    Clue(Id.TIME_LIMIT, r"^\s*Reason: +DeadlineExceeded", fix=remedy(Need.TIME, IN_A_POD), voice=Voice.SCHEDULER),
+    Clue(Id.TIME_LIMIT, r"PBS: job killed: walltime|^TERM_RUNLIMIT: ", voice=Voice.SCHEDULER),
     *(
-        Row(
+        Clue(
             Id.OUT_OF_MEMORY, pattern, None, remedy(Need.SOME_MEMORY, site), Voice.SCHEDULER, "SIGKILL",
             ", and was killed for it",
         )
@@ -242,37 +244,39 @@ LINES = (
             (Site(), r"PBS: job killed: v?mem|^TERM_MEMLIMIT: |[Oo]ut of memory: Kill(?:ed)? process \d+"),
         )
     ),
-    Row(
+    Clue(
         Id.PREEMPTED,
         r"^TERM_PREEMPT: |^\s*(?:Reason: +(?:Evicted|Preempt)|State: PREEMPTED)|^Host EC2 \(instance \S+ terminated"
         r"|(?i:^(?:received )?(?:an? )?(?:ec2 )?spot (?:instance )?(?:interruption|termination) (?:notice|warning)"
         r"(?: received| detected)?(?:[.:!,]|$))",
         voice=Voice.SCHEDULER,
     ),
-    Row(Id.COLLECTIVE_TIMEOUT, rf"{_WATCHDOG}|Some NCCL operations have failed or timed out"),
-    Row(None, r"Received (?:Signals\.)?(?P<signal>\w+) death signal"),
-    Row(Id.INTERRUPTED, r"^Detected KeyboardInterrupt|^(?:\^C)*KeyboardInterrupt$|\^C$", signal="SIGINT"),
-    Row(None, r"(?:^|SignalInfo: )\*\*\* (?P<signal>SIG[A-Z]+) (?:\(@\w+\) )?received"),
-    Row(None, r"(?i)^(?:received|caught|got) (?:signal:? )?(?P<signal>SIG(?:TERM|INT|HUP)|15)\b", voice=Voice.DOUBTFUL),
+    Clue(Id.COLLECTIVE_TIMEOUT, rf"{_WATCHDOG}|Some NCCL operations have failed or timed out"),
+    Clue(None, r"Received (?:Signals\.)?(?P<signal>\w+) death signal"),
+    Clue(Id.INTERRUPTED, r"^Detected KeyboardInterrupt|^(?:\^C)*KeyboardInterrupt$|\^C$", signal="SIGINT"),
+    Clue(None, r"(?:^|SignalInfo: )\*\*\* (?P<signal>SIG[A-Z]+) (?:\(@\w+\) )?received"),
+    Clue(
+        None, r"(?i)^(?:received|caught|got) (?:signal:? )?(?P<signal>SIG(?:TERM|INT|HUP)|15)\b", voice=Voice.DOUBTFUL
+    ),
     # Lightning ends its step, and then exits with no error and a status of 0.
-    Row(Id.INTERRUPTED, r"\[rank: \d+\] Received SIGTERM: 15$", voice=Voice.SCHEDULER, signal="SIGTERM"),
-    Row(None, rf"Fatal Python error: (?P<signal>{_WORD})|Caught signal \d+ \((?P<signal_>{_WORD})"),
-    Row(Id.WORKER_DIED, r"^(?:ERROR: )?Unexpected bus error encountered in worker", fix=MORE_SHARED_MEMORY),
+    Clue(Id.INTERRUPTED, r"\[rank: \d+\] Received SIGTERM: 15$", voice=Voice.SCHEDULER, signal="SIGTERM"),
+    Clue(None, rf"Fatal Python error: (?P<signal>{_WORD})|Caught signal \d+ \((?P<signal_>{_WORD})"),
+    Clue(Id.WORKER_DIED, r"^(?:ERROR: )?Unexpected bus error encountered in worker", fix=MORE_SHARED_MEMORY),
     # A shell's word may follow a bar's last draw directly.
-    Row(None, rf"(?:^|(?<=[\d\]])|(?<=it/s))(?P<signal>{_WORD})(?: +\(core dumped\))?$"),
-    Row(None, rf"(?:: (?:line )?\d+: +\d+|^\[\d+\][+-]?(?: +\d+)?) +(?P<signal>{_WORD})(?:$|  | \(core| python)"),
-    Row(None, rf"^(?P<signal>{_WORD}) +(?:\(core dumped\) |   \S*(?:python|torchrun|accelerate|deepspeed))"),
-    Row(None, r"^zsh: (?P<signal>killed|terminated|segmentation fault|bus error)"),
+    Clue(None, rf"(?:^|(?<=[\d\]])|(?<=it/s))(?P<signal>{_WORD})(?: +\(core dumped\))?$"),
+    Clue(None, rf"(?:: (?:line )?\d+: +\d+|^\[\d+\][+-]?(?: +\d+)?) +(?P<signal>{_WORD})(?:$|  | \(core| python)"),
+    Clue(None, rf"^(?P<signal>{_WORD}) +(?:\(core dumped\) |   \S*(?:python|torchrun|accelerate|deepspeed))"),
+    Clue(None, r"^zsh: (?P<signal>killed|terminated|segmentation fault|bus error)"),
     # torchrun, Lightning, MPI, srun, DeepSpeed, Docker and Kubernetes.
-    Row(None, r"failed \(exitcode: (?P<status>-?\d+)\) local_rank: (?P<rank>\d+)"),
-    Row(None, r"\[rank: (?P<rank>\d+)\] Child process with PID \d+ terminated with code (?P<status>-?\d+)"),
-    Row(None, r"noticed that process rank (?P<rank>\d+) .* exited on signal (?P<signal>\d+)"),
-    Row(None, r"^= +(?:KILLED BY SIGNAL: (?P<signal>\d+)|EXIT CODE: (?P<status>\d+))"),
-    Row(None, rf"^srun: error: \S+ tasks? \S+ (?:(?P<signal>{_WORD})|Exited with exit code (?P<status>\d+))"),
-    Row(None, r"\] exits with return code = (?P<status>-?\d+)"),
-    Row(None, r"^(?:\S+ exited with code|command terminated with exit code|\s*Exit Code: ) *(?P<status>\d+)$"),
-    Row(None, r"^Process finished with exit code (?P<status>\d+)"),
-    Row(Id.UNKNOWN, r"^The Kernel crashed while executing", "lost its notebook's kernel", voice=Voice.WITNESS),
+    Clue(None, r"failed \(exitcode: (?P<status>-?\d+)\) local_rank: (?P<rank>\d+)"),
+    Clue(None, r"\[rank: (?P<rank>\d+)\] Child process with PID \d+ terminated with code (?P<status>-?\d+)"),
+    Clue(None, r"noticed that process rank (?P<rank>\d+) .* exited on signal (?P<signal>\d+)"),
+    Clue(None, r"^= +(?:KILLED BY SIGNAL: (?P<signal>\d+)|EXIT CODE: (?P<status>\d+))"),
+    Clue(None, rf"^srun: error: \S+ tasks? \S+ (?:(?P<signal>{_WORD})|Exited with exit code (?P<status>\d+))"),
+    Clue(None, r"\] exits with return code = (?P<status>-?\d+)"),
+    Clue(None, r"^(?:\S+ exited with code|command terminated with exit code|\s*Exit Code: ) *(?P<status>\d+)$"),
+    Clue(None, r"^Process finished with exit code (?P<status>\d+)"),
+    Clue(Id.UNKNOWN, r"^The Kernel crashed while executing", "lost its notebook's kernel", voice=Voice.WITNESS),
 )  # fmt: skip
 
 # A framework's closing words.

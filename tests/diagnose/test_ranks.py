@@ -9,7 +9,7 @@ from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.ranks.level import Level
 from cloudpulse.diagnose.ranks.straggler import blame
 from cloudpulse.diagnose.ranks.table import table_of
-from cloudpulse.diagnose.ranks.view import View
+from cloudpulse.diagnose.ranks.view import RankView
 from cloudpulse.diagnose.verdict import judge
 from cloudpulse.model.episode import Kind
 from cloudpulse.model.records import HostFacts, JobFacts, Records
@@ -57,7 +57,7 @@ def on_cpus(*extras, hosts=None, kind=None, **signals):
 
 
 def views_of(changes):
-    return [View.of(change, partial(judge, change)) for change in changes]
+    return [RankView.of(change, partial(judge, change)) for change in changes]
 
 
 def verdicts(causes):

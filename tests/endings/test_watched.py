@@ -3,7 +3,7 @@
 import pytest
 
 from cloudpulse.endings.live_loss import LiveLoss
-from cloudpulse.endings.memory import Memory
+from cloudpulse.endings.memory import MemoryUse
 from cloudpulse.endings.remains import Exit, Remains, Role
 from cloudpulse.endings.watched import ending_in_slurm, ending_of
 from cloudpulse.host.slurm import state_of
@@ -30,7 +30,7 @@ def worker(status, before=1.0, **kills):
 
 
 def memory(used, main, workers=0, is_limit=True, foreseen_at=None):
-    return [Memory(END - 2, used, 1000, is_limit, 8000, main, workers, 4, (END - 602, 200), foreseen_at)]
+    return [MemoryUse(END - 2, used, 1000, is_limit, 8000, main, workers, 4, (END - 602, 200), foreseen_at)]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from cloudpulse.diagnose.ranks.hang import stand_of
 from cloudpulse.diagnose.ranks.level import Level
 from cloudpulse.diagnose.ranks.straggler import blame
 from cloudpulse.diagnose.ranks.table import table_of
-from cloudpulse.diagnose.ranks.view import View
+from cloudpulse.diagnose.ranks.view import RankView
 from cloudpulse.diagnose.verdict import judge
 from cloudpulse.model import signals
 from cloudpulse.model.episode import Kind
@@ -45,7 +45,7 @@ def slowdown_check(
         )
         for view in level.views
     )
-    views = [View.of(change, partial(judge, change)) for change in changes]
+    views = [RankView.of(change, partial(judge, change)) for change in changes]
     judged = blame(views)
     cause, ranks = judged.causes[0], table_of(views, (), judged, views)
     # A rank that waits for another may spin, and is as good as idle.

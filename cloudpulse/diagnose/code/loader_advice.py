@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
-from cloudpulse.diagnose.code.loader_plan import Plan, best_plan, cores_a_rank
+from cloudpulse.diagnose.code.loader_plan import LoaderPlan, best_plan, cores_a_rank
 from cloudpulse.diagnose.workers import (
     BUSY_WORKER,
     busy_share,
@@ -158,7 +158,7 @@ def _with_workers(change: Change, waiting: float, otherwise: Advice, keep: bool)
     return otherwise._replace(fix=Fix(f"{clause[0].upper()}{clause[1:]}.{why}"))
 
 
-def _told(change: Change, plan: Plan, keep: bool) -> str:
+def _told(change: Change, plan: LoaderPlan, keep: bool) -> str:
     if _has_a_dataloader(change):
         kept = {"persistent_workers": True} if keep else {}
         text = f"Use {_arguments(change, num_workers=plan.workers, **kept)}"

@@ -30,14 +30,14 @@ USUAL_SCALING, BEST_SCALING = 0.55, 0.9
 HOUSEKEEPING_CORES = 0.1
 
 
-class Plan(NamedTuple):
+class LoaderPlan(NamedTuple):
     workers: int
     # None where the model keeps those that it has.
     threads: int | None
     step: float
 
 
-def best_plan(change: Change, waiting: float) -> Plan | None:
+def best_plan(change: Change, waiting: float) -> LoaderPlan | None:
     """For a job that spends `waiting` of its time on data. None if no number of workers is sure to help."""
     cores = cores_a_rank(change)
     if cores is None or change.has_no_steps:
@@ -54,7 +54,7 @@ def cores_a_rank(change: Change) -> float | None:
     return cores and cores / (peers.local_size or len(peers.gpus) or peers.count)
 
 
-def _plans(change: Change, waiting: float, cores: float) -> Iterator[Plan]:
+def _plans(change: Change, waiting: float, cores: float) -> Iterator[LoaderPlan]:
     """Those that keep the most threads first, and of those the one with the fewest workers."""
     has, rest = workers_a_rank(change), max(1 - waiting, 0.01)
     main, siblings = change.level(signals.MAIN_CPU, rest), change.level(signals.SIBLING_CPU)
@@ -81,7 +81,7 @@ def _plans(change: Change, waiting: float, cores: float) -> Iterator[Plan]:
                 break
             if workers:
                 step = NewStep(model, batch / workers + hand_over, cpu / cores, gpu_work(change))
-                yield Plan(workers, threads if threads < pool else None, step.share)
+                yield LoaderPlan(workers, threads if threads < pool else None, step.share)
 
 
 def _ranks_measured(change: Change) -> float:

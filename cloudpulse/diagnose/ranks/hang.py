@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cloudpulse.diagnose.budget import uses_a_gpu
 from cloudpulse.diagnose.ranks.lag import in_words
-from cloudpulse.diagnose.ranks.view import View, named, owned, world_size_of
+from cloudpulse.diagnose.ranks.view import RankView, named, owned, world_size_of
 from cloudpulse.diagnose.samples import place_of
 from cloudpulse.diagnose.unknown import held_from_outside
 from cloudpulse.diagnose.verdict import judge
@@ -45,7 +45,7 @@ class Stand(NamedTuple):
         return str(self) == str(other)
 
 
-def stand_of(view: View) -> Stand | None:
+def stand_of(view: RankView) -> Stand | None:
     """None where nothing shows."""
     change = view.change
     places = view.stacks.tally(place_of) if view.stacks else []
@@ -70,7 +70,7 @@ def stand_of(view: View) -> Stand | None:
     )
 
 
-def stuck_throughout(views: Sequence[View]) -> list[View]:
+def stuck_throughout(views: Sequence[RankView]) -> list[RankView]:
     """As in a stall, if the job hung before it was watched: it shows no step, and a rank only waits."""
     sampled = [view.stacks for view in views if view.stacks]
     if len(sampled) < 2 or any(view.change.rate_during for view in views):
@@ -79,13 +79,15 @@ def stuck_throughout(views: Sequence[View]) -> list[View]:
     if max(waits) < STILL or any(stacks.total < FEWEST_STILL for stacks in sampled):
         return []
     stalls = (replace(view.change, kind=Kind.STALL, rate_during=0.0) for view in views)
-    return [View(view.rank, stall, partial(judge, stall)) for view, stall in zip(views, stalls, strict=True)]
+    return [
+        RankView(view.rank, stall, partial(judge, stall)) for view, stall in zip(views, stalls, strict=True)
+    ]
 
 
-def hang(views: Sequence[View]) -> Incident | None:
+def hang(views: Sequence[RankView]) -> Incident | None:
     """None where nothing shows that any rank waits for another."""
     world_size = world_size_of(views)
-    groups: dict[Stand, list[View]] = {}
+    groups: dict[Stand, list[RankView]] = {}
     for view in views:
         if stand := stand_of(view):
             groups.setdefault(next((each for each in groups if each.is_like(stand)), stand), []).append(view)
@@ -129,12 +131,12 @@ def _only(incident: Incident, cause: Cause) -> Incident:
     return replace(incident.led_by(cause), causes=(cause,))
 
 
-def _told(groups: Mapping[Stand, Sequence[View]]) -> str:
+def _told(groups: Mapping[Stand, Sequence[RankView]]) -> str:
     told = [f"{named(group)} {'is' if len(group) == 1 else 'are'} {stand}" for stand, group in groups.items()]
     return "; ".join(told[:MOST_GROUPS_TOLD]) + "; and others are elsewhere" * (len(told) > MOST_GROUPS_TOLD)
 
 
-def _own_cause(view: View, stand: Stand) -> Cause:
+def _own_cause(view: RankView, stand: Stand) -> Cause:
     cause = next((each for each in view.incident.causes if each.id is not CauseId.STRAGGLER), None)
     if cause and stand.state == STOPPED:
         return replace(
@@ -154,7 +156,7 @@ def _own_cause(view: View, stand: Stand) -> Cause:
     return replace(cause, where=cause.where or stand.where)
 
 
-def _all_wait(stand: Stand, group: Sequence[View], world_size: int) -> Cause:
+def _all_wait(stand: Stand, group: Sequence[RankView], world_size: int) -> Cause:
     if len(group) < world_size:
         summary = f"Every rank that was seen ({named(group)}) is {stand}, so they wait for one that was not"
         fix = Fix(

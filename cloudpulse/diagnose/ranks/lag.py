@@ -17,7 +17,7 @@ from cloudpulse.diagnose.change import SLEEP, Change
 from cloudpulse.diagnose.code.waiting import asleep_on
 from cloudpulse.diagnose.findings import SURELY_ABOVE, WORTH_A_FINDING, WORTH_A_MENTION
 from cloudpulse.diagnose.gain import LEAST_LEFT, gpu_work
-from cloudpulse.diagnose.ranks.view import View
+from cloudpulse.diagnose.ranks.view import RankView
 from cloudpulse.diagnose.samples import place_of
 from cloudpulse.diagnose.weights import FEWEST_SAMPLES, calls_of
 from cloudpulse.model import frames, signals
@@ -44,9 +44,9 @@ Measure = Callable[[Change], float | None]
 @dataclass(frozen=True)
 class Lag:
     # Both with the slowest first.
-    slow: Sequence[View]
-    waiting: Sequence[View]
-    waits: Mapping[View, float]
+    slow: Sequence[RankView]
+    waiting: Sequence[RankView]
+    waits: Mapping[RankView, float]
     is_from_stacks: bool = False
 
     @property
@@ -59,7 +59,7 @@ class Lag:
         """A GPU hides as much of its host's lateness as it has work queued."""
         return 1 / max(1 - self.gap, gpu_work(self.slow[0].change), LEAST_LEFT)
 
-    def of(self, group: Sequence[View]) -> Lag:
+    def of(self, group: Sequence[RankView]) -> Lag:
         """If only these were mended."""
         rest = [view for view in self.slow if view not in group]
         return replace(self, slow=group, waiting=[*rest, *self.waiting])
@@ -93,12 +93,12 @@ BY_THE_KERNEL: tuple[Measure, ...] = (
 )
 
 
-def lag_of(views: Sequence[View]) -> Lag | None:
+def lag_of(views: Sequence[RankView]) -> Lag | None:
     """None where the ranks are balanced, or most of them are slow alike."""
     return next(filter(None, _lags(views)), None)
 
 
-def _lags(views: Sequence[View]) -> Iterator[Lag | None]:
+def _lags(views: Sequence[RankView]) -> Iterator[Lag | None]:
     is_incident = views[0].change.kind is not None
     if sampled := [view for view in views if view.stacks]:
         for measure, seen_in in BY_STACKS:
@@ -121,7 +121,7 @@ def _error_of(samples: float) -> float:
     return math.sqrt(0.5 / max(samples, 1))
 
 
-def _error_of_turns(views: Sequence[View], seen_in: Callable[[Calls], bool]) -> float:
+def _error_of_turns(views: Sequence[RankView], seen_in: Callable[[Calls], bool]) -> float:
     """Ranks that are well are sampled in turn, so an evaluation that all of them run may be seen on only one."""
     turns = [
         [
@@ -139,7 +139,7 @@ def _error_of_turns(views: Sequence[View], seen_in: Callable[[Calls], bool]) -> 
     return math.sqrt(2 * mean(errors)) if errors else 0.0
 
 
-def _split(views: Sequence[View], measure: Measure, least: float) -> Lag | None:
+def _split(views: Sequence[RankView], measure: Measure, least: float) -> Lag | None:
     waits = {view: wait for view in views if (wait := measure(view.change)) is not None}
     ranked = sorted(waits, key=waits.__getitem__)
     # At the first clear step between two neighbours, or else the widest, that leaves half of the ranks waiting.
@@ -211,7 +211,7 @@ def _is_work(calls: Calls) -> bool:
     return bool(calls) and not frames.collective_in(calls) and not frames.waits_for_the_device(calls)
 
 
-def _by_function(view: View) -> Mapping[tuple[Place, Phase], float]:
+def _by_function(view: RankView) -> Mapping[tuple[Place, Phase], float]:
     phase_of = phases_in(view.change.during)
     seen = view.stacks.tally(lambda calls: (_function(calls), phase_of(calls)), _is_work)
     return {key: count / view.stacks.total for key, count in seen if view.stacks}

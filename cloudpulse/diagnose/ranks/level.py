@@ -10,14 +10,14 @@ from cloudpulse.diagnose.findings import findings_of
 from cloudpulse.diagnose.ranks.lag import lag_of
 from cloudpulse.diagnose.ranks.standing import findings_across
 from cloudpulse.diagnose.ranks.table import table_of
-from cloudpulse.diagnose.ranks.view import View
+from cloudpulse.diagnose.ranks.view import RankView
 from cloudpulse.model.cause import Cause
 from cloudpulse.model.report import RankSummary
 
 
 class Level:
     def __init__(self, changes: Sequence[Change]) -> None:
-        self.views = [View.of(change) for change in changes]
+        self.views = [RankView.of(change) for change in changes]
 
     @cached_property
     def slowest(self) -> Change:

@@ -17,7 +17,7 @@ from cloudpulse.diagnose.ranks.lag import (
     lag_of,
     waits_asleep,
 )
-from cloudpulse.diagnose.ranks.view import View, named, owned, shared
+from cloudpulse.diagnose.ranks.view import RankView, named, owned, shared
 from cloudpulse.diagnose.samples import place_of
 from cloudpulse.model import signals
 from cloudpulse.model.budget import Phase, Place
@@ -25,7 +25,7 @@ from cloudpulse.model.cause import A_HANG, Cause, CauseId, Confidence, Fix, Part
 from cloudpulse.model.median import mean, median
 
 # Each rank's own findings.
-Found = Mapping[View, Sequence[Cause]]
+Found = Mapping[RankView, Sequence[Cause]]
 
 # Of the time. Balanced ranks also wait a little, for their exchange and for each other's jitter.
 ALL_WAIT = 0.2
@@ -58,7 +58,7 @@ def _is_like(one: Cause, other: Cause) -> bool:
     return one.key == other.key or (one.id is other.id and one.where is not None and one.where == other.where)
 
 
-def _share_on(view: View, cause: Cause, found: Found) -> float:
+def _share_on(view: RankView, cause: Cause, found: Found) -> float:
     """Of a rank's time, though it be too little for a finding there."""
     if same := next((each for each in found[view] if _is_like(each, cause)), None):
         return 1.0 if same.share is None else same.share
@@ -78,7 +78,7 @@ def _of_the_slowest(lag: Lag, found: Found) -> Cause | None:
     return by_difference(lag) if 1 - 1 / lag.gain >= WORTH_A_FINDING else None
 
 
-def _having(cause: Cause, view: View, among: Iterable[View], found: Found) -> list[View]:
+def _having(cause: Cause, view: RankView, among: Iterable[RankView], found: Found) -> list[RankView]:
     """That rank, and those that lose at least half as much to the cause."""
     half = _share_on(view, cause, found) / 2
     return [view, *(each for each in among if each is not view and _share_on(each, cause, found) >= half)]
@@ -109,11 +109,11 @@ def _with_its_gain(cause: Cause, lag: Lag, found: Found) -> Cause:
     return owned(cause, mended.slow, list(found))
 
 
-def _runs(view: View, function: Place) -> bool:
+def _runs(view: RankView, function: Place) -> bool:
     return view.stacks.share(lambda calls: any(frame.name == function.name for frame in calls)) > SURELY_ABOVE
 
 
-def _beside_the_lag(cause: Cause, view: View, lag: Lag | None, found: Found) -> Cause | None:
+def _beside_the_lag(cause: Cause, view: RankView, lag: Lag | None, found: Found) -> Cause | None:
     views = list(found)
     # A rank whose turn to be sampled has not come may have it too.
     seen = [each for each in views if each.stacks] if view.stacks and not cause.id.is_outside else views
@@ -139,7 +139,7 @@ def _beside_the_lag(cause: Cause, view: View, lag: Lag | None, found: Found) -> 
     return owned(cause, group, views) if cause.id.is_outside else shared(cause, len(group), views)
 
 
-def taking_turns(views: Sequence[View]) -> Cause | None:
+def taking_turns(views: Sequence[RankView]) -> Cause | None:
     """Every rank waits, and for longer than the exchange takes, so the slowest is another one each step."""
     change = views[0].change
     if len(views) < change.peers.world_size or change.has_no_steps:

@@ -10,7 +10,7 @@ from cloudpulse.diagnose.code.waiting import WATCH_EACH_RANK
 from cloudpulse.diagnose.ranks.hang import hang
 from cloudpulse.diagnose.ranks.lag import Lag, by_difference, lag_of
 from cloudpulse.diagnose.ranks.standing import taking_turns
-from cloudpulse.diagnose.ranks.view import View, owned, shared, world_size_of
+from cloudpulse.diagnose.ranks.view import RankView, owned, shared, world_size_of
 from cloudpulse.model import signals
 from cloudpulse.model.cause import Cause, CauseId, Confidence, Fix, Part
 from cloudpulse.model.report import Incident
@@ -37,7 +37,7 @@ KEPT_FROM_THE_CPU = frozenset({CauseId.CPU_QUOTA, CauseId.CPU_AFFINITY, CauseId.
 GREW = 1.25
 
 
-def blame(views: Sequence[View]) -> Incident:
+def blame(views: Sequence[RankView]) -> Incident:
     """The incident as the rank that has its cause saw it."""
     if len(views) == 1:
         return views[0].incident
@@ -56,7 +56,9 @@ def blame(views: Sequence[View]) -> Incident:
     return _owned(view.incident.led_by(cause), lag.slow, views)
 
 
-def _unlike_the_rest(suspects: Sequence[View], views: Sequence[View], lag: Lag | None) -> list[View]:
+def _unlike_the_rest(
+    suspects: Sequence[RankView], views: Sequence[RankView], lag: Lag | None
+) -> list[RankView]:
     """Where no wait shows, as when the others spin: those with a cause that is no look of waiting, or is rare."""
     own, alike = _with_a_cause(suspects, views), Counter(_cause(view).id for view in views)
     local = [view for view in own if _cause(view).id not in LOOKS_OF_WAITING]
@@ -68,22 +70,22 @@ def _unlike_the_rest(suspects: Sequence[View], views: Sequence[View], lag: Lag |
     return group if len(group) <= most else []
 
 
-def _fell_behind(views: Sequence[View]) -> Lag | None:
+def _fell_behind(views: Sequence[RankView]) -> Lag | None:
     """The one rank whose steps slowed down, where the others do not wait for it."""
     slow, rest = [view for view in views if view.slowed], [view for view in views if view.slowed is False]
     return Lag(slow, rest, {slow[0]: 0.0, rest[0]: 1.0}) if len(slow) == 1 and rest else None
 
 
-def _cause(view: View) -> Cause:
+def _cause(view: RankView) -> Cause:
     return view.incident.causes[0]
 
 
-def _is_new(view: View) -> bool:
+def _is_new(view: RankView) -> bool:
     """What a rank had when it was first watched, it may have had all along."""
     return any(evidence.before is not None for evidence in _cause(view).evidence)
 
 
-def _with_a_cause(suspects: Sequence[View], views: Sequence[View]) -> list[View]:
+def _with_a_cause(suspects: Sequence[RankView], views: Sequence[RankView]) -> list[RankView]:
     """Those whose own account says why. The whole job's CPU use shows too little to blame its code."""
     return [
         view
@@ -99,7 +101,7 @@ def _with_a_cause(suspects: Sequence[View], views: Sequence[View]) -> list[View]
     ]
 
 
-def _put_down_to(suspects: Sequence[View], views: Sequence[View]) -> Incident:
+def _put_down_to(suspects: Sequence[RankView], views: Sequence[RankView]) -> Incident:
     alike = Counter(_cause(view).id for view in suspects)
     view = min(
         suspects, key=lambda view: (_cause(view).confidence is not Confidence.HIGH, alike[_cause(view).id])
@@ -111,13 +113,13 @@ def _put_down_to(suspects: Sequence[View], views: Sequence[View]) -> Incident:
     return _owned(view.incident, group, views)
 
 
-def _owned(incident: Incident, group: Sequence[View], views: Sequence[View]) -> Incident:
+def _owned(incident: Incident, group: Sequence[RankView], views: Sequence[RankView]) -> Incident:
     first, *rest = incident.causes
     others = (owned(cause, group[:1], views) for cause in rest if cause.id is not CauseId.STRAGGLER)
     return replace(incident, causes=(owned(first, group, views), *others))
 
 
-def _is_bystander(view: View, views: Sequence[View]) -> bool:
+def _is_bystander(view: RankView, views: Sequence[RankView]) -> bool:
     """It was held back as much while the run was healthy. A rank that spins loses time to that too.
 
     Or else the neighbours that crowd it are the run's other ranks, and the cause lies with them.
@@ -142,7 +144,7 @@ def _is_bystander(view: View, views: Sequence[View]) -> bool:
     return during * (1 - before) < GREW * before * (1 - during)
 
 
-def _shared(views: Sequence[View]) -> Incident:
+def _shared(views: Sequence[RankView]) -> Incident:
     """No rank stands out, so none is named."""
     candidates = [v for v in views if v.slowed is not False and not _is_bystander(v, views)] or views
     alike = Counter(_cause(view).id for view in candidates)
@@ -168,7 +170,7 @@ def _shared(views: Sequence[View]) -> Incident:
     return replace(view.incident, causes=tuple(causes))
 
 
-def _dump_stacks(views: Sequence[View]) -> Fix:
+def _dump_stacks(views: Sequence[RankView]) -> Fix:
     text = "See where each stands. The one that is in no collective keeps the others waiting"
     pids = [str(view.rank.pid) for view in views if view.rank.pid]
     if not pids or len({view.rank.host for view in views}) > 1:

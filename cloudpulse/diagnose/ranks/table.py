@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 from cloudpulse.diagnose.ranks.hang import stand_of, stuck_throughout
 from cloudpulse.diagnose.ranks.lag import waits_asleep
-from cloudpulse.diagnose.ranks.view import View
+from cloudpulse.diagnose.ranks.view import RankView
 from cloudpulse.model.cause import Cause
 from cloudpulse.model.report import Incident, RankSummary
 
 
 def table_of(
-    views: Sequence[View],
+    views: Sequence[RankView],
     findings: Sequence[Cause],
     incident: Incident | None = None,
-    in_the_incident: Sequence[View] = (),
+    in_the_incident: Sequence[RankView] = (),
 ) -> tuple[RankSummary, ...]:
     """Empty for one process."""
     if len(views) < 2:

@@ -33,7 +33,7 @@ class Rank:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class RankView:
     rank: Rank
     change: Change
     # For an incident: how the rules explain it from this rank alone. That is costly, and often not needed.
@@ -42,7 +42,7 @@ class View:
     slowed: bool | None = None
 
     @classmethod
-    def of(cls, change: Change, explain: Callable[[], Incident] | None = None) -> View:
+    def of(cls, change: Change, explain: Callable[[], Incident] | None = None) -> RankView:
         return cls(Rank.of(change.records.latest(JobFacts), change.host_name), change, explain)
 
     @cached_property
@@ -55,14 +55,14 @@ class View:
         return StackCounts.of(self.change.during).whole()
 
 
-def world_size_of(views: Sequence[View]) -> int:
+def world_size_of(views: Sequence[RankView]) -> int:
     """The job may have more ranks than were recorded."""
     return max(len(views), *(view.change.peers.world_size for view in views))
 
 
-def named(group: Sequence[View | Rank]) -> str:
+def named(group: Sequence[RankView | Rank]) -> str:
     """Such as "rank 1" or "ranks 0-3,8". Without numbers, their files."""
-    ranks = [each.rank if isinstance(each, View) else each for each in group]
+    ranks = [each.rank if isinstance(each, RankView) else each for each in group]
     numbers = frozenset(rank.number for rank in ranks if rank.number is not None)
     if len(numbers) == len(ranks):
         return f"rank{'s' * (len(ranks) > 1)} {format_cpu_list(numbers)}"
@@ -71,7 +71,7 @@ def named(group: Sequence[View | Rank]) -> str:
     return ", ".join(names[:FILES_NAMED]) + more
 
 
-def owned(cause: Cause, group: Sequence[View], views: Sequence[View]) -> Cause:
+def owned(cause: Cause, group: Sequence[RankView], views: Sequence[RankView]) -> Cause:
     """Put down to that group, whose first is the slowest."""
     first, who = group[0].rank, named(group)
     hosts = {view.rank.host for view in group}
@@ -93,7 +93,9 @@ def owned(cause: Cause, group: Sequence[View], views: Sequence[View]) -> Cause:
     )
 
 
-def shared(cause: Cause, alike: int, views: Sequence[View], are_all_that_were_seen: bool = False) -> Cause:
+def shared(
+    cause: Cause, alike: int, views: Sequence[RankView], are_all_that_were_seen: bool = False
+) -> Cause:
     """Put down to no rank."""
     who = f"{alike} of {len(views)}" if alike < len(views) else "both" if alike == 2 else f"all {alike}"
     who = "every rank that was sampled" if are_all_that_were_seen else f"{who} ranks"
