@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import cycle
@@ -15,6 +16,7 @@ from cloudpulse.detect.scale import SENSITIVITY
 from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.compare.differences import Side, differences
+from cloudpulse.diagnose.compare.options import step_sizes
 from cloudpulse.diagnose.compare.slower_run import CHECK_THE_SAME, explain_slower, with_files_of
 from cloudpulse.diagnose.larger_steps import growth, item_of
 from cloudpulse.diagnose.stretch import Stretch, summarise
@@ -89,8 +91,12 @@ def compare_runs(run_a: Run, run_b: Run, wander: float | None = None) -> Compari
     if not comparison.exceeds_noise:
         doubt = (TOO_NOISY,) if wander is None and comparison.noise > SENSITIVITY else ()
         return replace(comparison, differences=found, warnings=(*doubt, *comparison.warnings))
-    gap, found = explain_slower(change, fast.side, slow.side, found)
-    lost = 0.0 if gap.causes[0].subject == LARGER_STEPS else slow.speed.seconds * (1 - speed_left)
+    # A rate of epochs, samples or tokens does not fall as the steps grow.
+    sizes = step_sizes(found, a.side.stretch, b.side.stretch) if {a.unit, b.unit} <= ONE_STEP else {}
+    gap, found = explain_slower(change, fast.side, slow.side, found, sizes)
+    lost = slow.speed.seconds * (1 - speed_left)
+    if gap.causes[0].subject == LARGER_STEPS:
+        comparison, lost = replace(comparison, size_ratio=math.prod(sizes.values())), 0.0
     gap = in_hindsight(gap, slow.shown.report, CHECK_THE_SAME) if slow.shown.report.ending else gap
     gap = replace(gap, lost_seconds=lost, ruled_out=gap.ruled_out if change.during.shows_the_machine else ())
     return replace(comparison, gap=gap, differences=found)

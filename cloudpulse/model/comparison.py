@@ -55,6 +55,8 @@ class Comparison:
     differences: tuple[Difference, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The work of B's step over that of A's, where only their options show it and it accounts for the gap.
+    size_ratio: float = 1.0
 
     @property
     def causes(self) -> tuple[Cause, ...]:
@@ -70,4 +72,5 @@ class Comparison:
 
     @property
     def is_slowdown(self) -> bool:
-        return self.exceeds_noise and self.rate_ratio < 1
+        """An option can excuse fewer steps a second, but is too weak a sign to make more of them a slowdown."""
+        return self.rate_ratio * max(self.size_ratio, 1.0) < 1 - self.noise

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from cloudpulse.model.records import JobFacts
+from cloudpulse import compare
+from cloudpulse.model.records import JobFacts, StepSource
 from tests.diagnose.changes import profile
 from tests.simulated import HEALTHY, QUOTA, START, cloudpulse, write_recording
 
@@ -75,3 +76,33 @@ def test_options_that_one_run_did_not_record_do_not_differ(compared):
 def test_redaction_takes_the_options_names(compared):
     found = compared((20, {"--acme-batch": "32"}), (11, {"--acme-batch": "64"}), "--redact")
     assert "acme" not in json.dumps(found)
+
+
+@pytest.mark.parametrize(
+    ("rate", "printed", "unit", "is_slowdown"),
+    [
+        (11, {}, "it", False),
+        (9.5, {}, "it", False),
+        # Twice the batch accounts for most of this, and a sixth of the work a second is lost all the same.
+        (8.3, {}, "it", True),
+        # An epoch is no larger for a larger batch, and a size that is printed says more than an option.
+        (11, {}, "epoch", True),
+        (11, {"items_per_step": 32}, "it", True),
+    ],
+)
+def test_a_larger_batch_fails_the_gate_only_if_less_gets_done(tmp_path, rate, printed, unit, is_slowdown):
+    files = []
+    for name, its_rate, size in (("a.csv", 20, "32"), ("b.csv", rate, "64")):
+        job = JobFacts(START, 7, "train.py", options={"--batch-size": size})
+        records = [job, StepSource(START, "its output", unit=unit)]
+        files.append(write_recording(tmp_path / name, (60, its_rate, HEALTHY | printed), records=records))
+    result = cloudpulse("compare", "--fail-on-slowdown", "--json", *files)
+    assert (result.exit_code, json.loads(result.stdout)["slowdown"]) == (int(is_slowdown), is_slowdown)
+    state = "Slower" if is_slowdown else "Larger steps"
+    assert f"<b>{state}</b>" in compare(*files).to_html()
+
+
+def test_longer_sequences_count_where_only_the_samples_are_printed(compared):
+    printed = (HEALTHY | {"items_per_step": 32}, {FORWARD: 50})
+    found = compared((20, {"--seq-len": "512"}, *printed), (11, {"--seq-len": "1024"}, *printed))
+    assert not found["slowdown"]

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from cloudpulse.diagnose.change import Change
-from cloudpulse.diagnose.larger_steps import growth
+from cloudpulse.diagnose.larger_steps import item_of
+from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.model.cause import LARGER_STEPS, Cause, CauseId, Confidence, Fix
 from cloudpulse.model.comparison import Aspect, Difference
+from cloudpulse.model.signals import STEP_SIZE
 
 # A step's work grows with these, by this power of the value. Evaluation's own are no part of a step.
+_SAMPLES = re.compile(r"batch_?size|(^|_)(bs|bsz|b|batch)$|accum")
 _SIZES = {
-    re.compile(r"batch_?size|(^|_)(bs|bsz|b|batch)$|accum"): 1,
+    _SAMPLES: 1,
     re.compile(r"seq(uence)?_?len|block_size|(max|context|cutoff)_len"): 1,
     re.compile(r"(img|image|crop|input)_?(size|sz)|resolution"): 2,
 }
@@ -27,6 +30,9 @@ _IDLE = re.compile(
 # Attention and caches make a step's time grow a little faster than its size.
 IN_PROPORTION = 1.25
 
+# For each option that changes it, the work of B's step over that of A's.
+Sizes = Mapping[Difference, float]
+
 
 def bears_on_speed(difference: Difference) -> bool:
     name = _words(difference)
@@ -34,13 +40,24 @@ def bears_on_speed(difference: Difference) -> bool:
     return difference.kind is Aspect.OPTION and ("lora" in name or not _IDLE.search(name))
 
 
-def with_options(change: Change, first: Cause, changed: Sequence[Difference], fast: str, slow: str) -> Cause:
+def step_sizes(found: Iterable[Difference], a: Stretch, b: Stretch) -> Sizes:
+    """Where both runs print their tokens or their samples a step, no option says more of those."""
+    printed = {item_of(each) if STEP_SIZE in each.signals else None for each in (a, b)}
+    if printed == {"token"}:
+        return {}
+    options = [each for each in found if bears_on_speed(each)]
+    if printed == {"sample"}:
+        options = [each for each in options if not _SAMPLES.search(_words(each))]
+    return {each: grown for each in options if (grown := _growth(each)) != 1}
+
+
+def with_options(
+    change: Change, first: Cause, changed: Sequence[Difference], sizes: Sizes, fast: str, slow: str
+) -> Cause:
     """The cause, in the light of the options that bear on speed. `fast` and `slow` are the runs' letters."""
-    sizes = {each: grown for each in changed if (grown := _growth(each, slow)) != 1}
-    grown, slower = math.prod(sizes.values()), (change.rate_before or 0.0) / (change.rate_during or math.inf)
-    # Where the job prints its steps' size, the rates already allow for it.
-    is_sized = change.before is not None and growth(change.before, change.during) != 1
-    if grown > 1 and slower <= IN_PROPORTION * grown and not first.id.is_outside and not is_sized:
+    grown = math.prod(sizes.values()) ** (1 if slow == "B" else -1)
+    slower = (change.rate_before or 0.0) / (change.rate_during or math.inf)
+    if grown > 1 and slower <= IN_PROPORTION * grown and not first.id.is_outside:
         return _larger_steps(first, list(sizes), grown, slower, fast, slow)
     if not changed or first.id.is_outside or first.id is CauseId.UNKNOWN:
         return first
@@ -70,12 +87,11 @@ def listed(changed: Sequence[Difference], most: int = 2) -> str:
     return ", ".join(told + ["..."] * (len(changed) > most))
 
 
-def _growth(difference: Difference, slow: str) -> float:
-    """How many times the work of a step it gives the slower run."""
+def _growth(difference: Difference) -> float:
     name = _words(difference)
     power = next((power for pattern, power in _SIZES.items() if pattern.search(name)), 0)
     a, b = (int(text) if (text := str(value)).isdecimal() else 0 for value in (difference.a, difference.b))
-    return (b / a if slow == "B" else a / b) ** power if a and b and not _EVALUATION.search(name) else 1.0
+    return (b / a) ** power if a and b and not _EVALUATION.search(name) else 1.0
 
 
 def _words(difference: Difference) -> str:

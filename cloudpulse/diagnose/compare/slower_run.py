@@ -13,7 +13,7 @@ from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.code.advice import phase_gained
 from cloudpulse.diagnose.compare.differences import Side
-from cloudpulse.diagnose.compare.options import bears_on_speed, with_options
+from cloudpulse.diagnose.compare.options import Sizes, bears_on_speed, with_options
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.diagnose.suspect import HIGH_SHARE, MEDIUM_SHARE, Suspect
 from cloudpulse.diagnose.verdict import cause_of, judge
@@ -71,7 +71,7 @@ def with_files_of(model: Stretch, stretch: Stretch) -> Stretch:
 
 
 def explain_slower(
-    change: Change, fast: Side, slow: Side, found: Sequence[Difference]
+    change: Change, fast: Side, slow: Side, found: Sequence[Difference], sizes: Sizes
 ) -> tuple[Incident, tuple[Difference, ...]]:
     """The gap between the runs, and what was `found` to differ with the likeliest explanation first."""
     gap = judge(change)
@@ -92,7 +92,7 @@ def explain_slower(
     elif first.id in CPU_CAUSES:
         leading = [each for each in found if each.kind is Aspect.ENV and each.name not in IDENTITIES]
     options = [each for each in found if bears_on_speed(each)]
-    first = with_options(change, first, options, fast.label, slow.label)
+    first = with_options(change, first, options, sizes, fast.label, slow.label)
     if first.subject == LARGER_STEPS:
         return replace(gap, causes=(first,), functions=(), ruled_out=(), not_measured=()), tuple(found)
     functions = stacks.function_times(change, gains)
