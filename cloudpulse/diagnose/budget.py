@@ -94,7 +94,8 @@ def _phase(
         return Phase.MODEL
     # What the training loop itself iterates over, or takes its batch from, gives it data by any name.
     inner = next((frame for frame in reversed(calls) if frame in loops), None)
-    if phase in (None, Phase.MODEL) and inner and inner.call == Call.NEXT and not frames.trains(calls):
+    takes_a_batch = inner is not None and frames.purpose_of(inner, calls) == Call.NEXT
+    if phase in (None, Phase.MODEL) and takes_a_batch and not frames.trains(calls):
         return Phase.DATA
     # Any line of a framework's loop can be the one that waits for the GPU.
     if phase is None and has_gpu and calls and calls[-1].package in frames.GPU_FRAMEWORKS:

@@ -114,7 +114,7 @@ def phase_of(calls: Calls) -> Phase | None:
     if _ends_in_a_collective(calls):
         return Phase.COMMUNICATION
     # A progress bar that wraps the job's generator, or a sweep's agent its training, does not make that logging.
-    own = max((place for place, frame in enumerate(calls) if frame.package is None), default=0)
+    own = last_own(calls)
     found: list[Phase] = []
     claim = None
     for place, frame in enumerate(calls):
@@ -142,6 +142,18 @@ def phase_of(calls: Calls) -> Phase | None:
     if not found and calls and calls[own].call == Call.COMPUTE:
         return Phase.MODEL
     return found[-1] if found else None
+
+
+def last_own(calls: Calls) -> int:
+    """The place of the innermost call that is the job's own."""
+    return max((place for place, frame in enumerate(calls) if frame.package is None), default=0)
+
+
+def purpose_of(line: Frame, calls: Calls) -> str | None:
+    """What a line of this stack spends the time on. In `x = make(n).to(device)` that is the batch while `make` runs."""
+    callees = calls[len(calls) - calls[::-1].index(line) :]
+    is_in_own_code = any(frame.package is None for frame in callees) and callees[-1].call != line.call
+    return line.also if line.also and is_in_own_code else line.call
 
 
 def _in_code(pattern: str, innermost: int = 0) -> Callable[[Calls], bool]:

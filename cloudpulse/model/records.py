@@ -275,6 +275,8 @@ class Frame:
     # One of `Switch`'s that its function has turned on before this line, or its file may have, and where.
     switch: str | None = field(default=None, compare=False)
     switch_line: int | None = field(default=None, compare=False)
+    # `Call.NEXT` or `Call.COMPUTE`, where the line is that as well as its `call`: `x = make(n).to(device)`.
+    also: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,11 +8,13 @@ import pytest
 from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.budget import is_clear
 from cloudpulse.diagnose.change import Change
+from cloudpulse.diagnose.findings import findings_of
 from cloudpulse.diagnose.pauses import Pause, pauses_in
 from cloudpulse.diagnose.stretch import Stretch, Summary
 from cloudpulse.model import signals
 from cloudpulse.model.budget import Budget, Place
 from cloudpulse.model.records import Frame, JobFacts, Profile, Records, Stack
+from cloudpulse.probes.stacks.source import tags_in
 
 
 def own(line, call=None, block=None, name="<module>"):
@@ -191,3 +193,47 @@ def test_a_printed_wait_names_the_time_that_stacks_cannot_and_takes_none_of_the_
     printed = {signals.DATA_WAIT: 50.0}
     assert phases(((own(5),), 60), (FORWARD, 40), values=printed) == about(data=0.5, model=0.4, other=0.1)
     assert phases((FORWARD, 100), values=printed) == about(model=1)
+
+
+def tagged(code, name="<module>"):
+    return Frame(name, "/job/train.py", None, 1, **tags_in(code, [1])[1]._asdict())
+
+
+ON_AN_IDLE_GPU = {signals.for_device(signals.GPU_UTIL, "0"): 20.0}
+
+
+@pytest.mark.parametrize("values", [{}, ON_AN_IDLE_GPU])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x = torch.from_numpy(make(n))",
+        "x = torch.from_numpy(make(n)).to(device)",
+        "x, y = make(n).cuda()",
+        "batch = make(file.read())",
+    ],
+)
+def test_function_that_makes_the_batch_is_data_whatever_else_its_line_calls(code, values):
+    found = change(
+        [profile(5, 5, [((tagged(code), own(3, name="make")), 80), (BACKWARD, 20)])], values=values
+    )
+    assert found.budget.phases == about(data=0.8, model=0.2)
+    assert [(each.id, each.where.name) for each in findings_of(found)] == [("input_starvation", "make")]
+
+
+@pytest.mark.parametrize(
+    "callees",
+    [
+        (),
+        (library("transformers/tokenization_utils_base.py", "to"),),
+        (tagged("batch = {k: v.to(device) for k, v in make(n).items()}", "<dictcomp>"),),
+    ],
+)
+def test_copy_of_a_batch_still_waits_for_a_busy_gpu(callees):
+    copying = (tagged("batch = make(n).to(device)"), *callees)
+    busy = {signals.for_device(signals.GPU_UTIL, "0"): 95.0}
+    assert phases((copying, 80), (BACKWARD, 20), values=busy) == about(model=1.0)
+
+
+def test_own_loss_is_no_chore_though_its_line_moves_the_labels():
+    scoring = (tagged("loss = score(out, y.to(device))"), own(3, name="score"))
+    assert findings_of(change([profile(5, 5, [(scoring, 60), (FORWARD, 15), (BACKWARD, 25)])])) == ()

@@ -11,7 +11,7 @@ from enum import IntEnum
 from functools import lru_cache
 
 from cloudpulse.model.budget import Phase
-from cloudpulse.model.frames import Calls, phase_of
+from cloudpulse.model.frames import Calls, last_own, phase_of
 from cloudpulse.model.records import Call, Frame, Switch
 
 
@@ -290,7 +290,7 @@ OTHER = Chore(
 
 
 def chore_of(calls: Calls) -> Chore | None:
-    own = max((place for place, frame in enumerate(calls) if frame.package is None), default=0)
+    own = last_own(calls)
     shown = {
         chore
         for place, frame in enumerate(calls)

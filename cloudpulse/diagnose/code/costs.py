@@ -88,7 +88,7 @@ class Cost:
     def callee(self) -> Frame | None:
         """The library's function that it is known by."""
         calls = self.typical
-        first = self._begins(calls, 0 if self.chore.encloses else _last_own(calls) + 1)
+        first = self._begins(calls, 0 if self.chore.encloses else frames.last_own(calls) + 1)
         is_entry = self.chore is OTHER or (self.entry and self.entry.package and not self.chore.encloses)
         found = self.entry if is_entry else next(iter(calls[first:]), None)
         return found if found and found.package else None
@@ -155,19 +155,19 @@ class Loop:
             return chore
         if option := chore.option_for(calls):
             return option
-        entry, own = self._entry(calls), _last_own(calls)
+        entry, own = self._entry(calls), frames.last_own(calls)
         if entry is None and not self._frames.isdisjoint(calls[own + 1 : own + 2]):
             # A framework's loop does it of its own accord.
             return None
         if chore is not OTHER:
             return entry if entry and "{n}" in chore.fix else chore
         caller = calls[calls.index(entry) - 1] if entry else calls[own]
-        return None if caller.call in (Call.COMPUTE, Call.NEXT) else entry or caller
+        return None if frames.purpose_of(caller, calls) in (Call.COMPUTE, Call.NEXT) else entry or caller
 
     def _entry(self, calls: Calls) -> Frame | None:
         if self._framework < SOME_WORK:
             return None
-        own = _last_own(calls)
+        own = frames.last_own(calls)
         outside = [(place, frame) for place, frame in enumerate(calls) if frame not in self._frames]
         libraries = [
             frame
@@ -183,7 +183,7 @@ class Loop:
         samples = StackCounts([(calls, count) for _, calls, count in part], self._samples.total)
         cost = Cost(_heaviest((chore, count) for chore, _, count in part), samples)
         calls, entry = cost.typical, self._entry(cost.typical)
-        if self._framework < SOME_WORK and (own := _last_own(calls)) and not fits(_HOSTS, calls[own]):
+        if self._framework < SOME_WORK and (own := frames.last_own(calls)) and not fits(_HOSTS, calls[own]):
             # A function of the job's that does nothing else is the one to call less often.
             is_all_it_does = NEARLY_ALL * self._samples.share(lambda each: calls[own] in each) <= cost.share
             entry = calls[own] if is_all_it_does and cost.share < NEARLY_ALL else None
@@ -228,10 +228,6 @@ def _runs_the_model(calls: Calls) -> bool:
         if frames.phase_of_frame(frame) is Phase.MODEL and not fits(_TOOLS, frame):
             return True
     return False
-
-
-def _last_own(calls: Calls) -> int:
-    return max((place for place, frame in enumerate(calls) if frame.package is None), default=0)
 
 
 def _heaviest(weighted: Iterable[tuple[Key, float]]) -> Key:

@@ -73,6 +73,7 @@ class Tags(NamedTuple):
     block: str | None = None
     switch: str | None = None
     switch_line: int | None = None
+    also: str | None = None
 
 
 class _Statement(NamedTuple):
@@ -126,9 +127,12 @@ def tags_in(source: str, lines: list[int]) -> dict[int, Tags]:
         place = bisect_right(statements, line, key=lambda statement: statement.line) - 1
         if place >= 0 and line <= len(rows):
             code = rows[line - 1].strip()
-            call = next((call.value for call, pattern in _CALLS if re.search(pattern, code)), None)
+            calls = [call.value for call, pattern in _CALLS if re.search(pattern, code)]
+            purposes = [call for call in calls if call in (Call.NEXT, Call.COMPUTE)]
+            also = purposes[0] if purposes and purposes[0] != calls[0] else None
             block = Phase.EVALUATION.value if _evaluates(statements, place) else None
-            found[line] = Tags(call, block, *(_switched_on(statements, place) or next(iter(maybe), ())))
+            switch, switch_line = _switched_on(statements, place) or next(iter(maybe), (None, None))
+            found[line] = Tags(calls[0] if calls else None, block, switch, switch_line, also)
     return found
 
 
