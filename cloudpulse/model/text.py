@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from functools import lru_cache
 from itertools import groupby
-from typing import TextIO
+from typing import TextIO, TypeVar
+
+Key = TypeVar("Key")
 
 # What `quoted` returns. These marks are used for nothing else.
 QUOTATION = re.compile("“[^”]*”")
@@ -43,6 +45,14 @@ def number(value: float) -> str:
         return "0"
     decimals = 2 - math.floor(math.log10(abs(value)))
     return f"{value:.{decimals}f}".rstrip("0").rstrip(".")
+
+
+def percents(shares: Mapping[Key, float]) -> dict[Key, int]:
+    """Whole ones of 1 or more that add up as the shares do. Rounded one by one, they could come to 101."""
+    whole = dict.fromkeys(shares, 1)
+    for _ in range(round(100 * sum(shares.values())) - len(shares)):
+        whole[max(shares, key=lambda key: 100 * shares[key] - whole[key])] += 1
+    return whole
 
 
 def duration(seconds: float) -> str:

@@ -10,7 +10,7 @@ from cloudpulse.model.cause import RUN_UNDER_CLOUDPULSE, Cause
 from cloudpulse.model.episode import Kind
 from cloudpulse.model.frames import FRAMEWORKS
 from cloudpulse.model.report import Incident, ProgressSummary
-from cloudpulse.model.text import duration, number
+from cloudpulse.model.text import duration, number, percents
 from cloudpulse.model.units import HOUR
 from cloudpulse.report import wording
 
@@ -38,11 +38,17 @@ def phases(budget: Budget) -> list[Phase]:
     return [phase for phase in Phase if budget.share(phase) >= MINOR_PHASE]
 
 
+def percent(budget: Budget, phase: Phase) -> str:
+    return f"{percents({each: budget.share(each) for each in phases(budget)}).get(phase, 0)}%"
+
+
 def bar(budget: Budget, is_unicode: bool = True) -> list[str]:
     """A piece for each phase, with its name beside it, so that it needs neither colour nor a legend."""
     step = [f"{duration(budget.step_seconds)} a step:"] if budget.step_seconds else []
-    shares = ((phase, budget.share(phase)) for phase in phases(budget))
-    pieces = [f"{phase} {_cells(share, is_unicode)} {share:.0%}" for phase, share in shares]
+    pieces = [
+        f"{phase} {_cells(budget.share(phase), is_unicode)} {percent(budget, phase)}"
+        for phase in phases(budget)
+    ]
     # A log or the kernel shows only the wait for data.
     return [*step, *pieces, *["(with the model)"] * (not budget.samples and Phase.OTHER in phases(budget))]
 
@@ -51,8 +57,8 @@ def part(budget: Budget, phase: Phase) -> str:
     """For a table's cell. Shares alone mislead where the steps differ in length."""
     if not budget.phases:
         return "not measured"
-    share = budget.share(phase)
-    return f"{share:.0%}, {duration(share * budget.step_seconds)}" if budget.step_seconds else f"{share:.0%}"
+    share = percent(budget, phase)
+    return f"{share}, {duration(budget.share(phase) * budget.step_seconds)}" if budget.step_seconds else share
 
 
 def _cells(share: float, is_unicode: bool) -> str:

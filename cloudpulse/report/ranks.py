@@ -10,6 +10,7 @@ from cloudpulse.model.median import mean
 from cloudpulse.model.report import RankSummary
 from cloudpulse.model.text import count, format_cpu_list
 from cloudpulse.report import wording
+from cloudpulse.report.budget import percent
 
 # Shares that are nearer than the first are within the error of a few hundred stacks. The rest save rows.
 ALIKE = (0.12, 0.25, 0.5, 1.0)
@@ -104,7 +105,7 @@ def table(ranks: Sequence[RankSummary], most: int) -> list[list[str]]:
         for phase in Phase:
             is_told = phase is Phase.COMMUNICATION and any(columns["waits"])
             if not is_told and any(row.budget.share(phase) >= MINOR_COLUMN for row in rows):
-                columns[phase] = [f"{row.budget.share(phase):.0%}" * bool(row.budget.phases) for row in rows]
+                columns[phase] = [percent(row.budget, phase) * bool(row.budget.phases) for row in rows]
     lines = [
         list(line)
         for line in zip(*([head, *cells] for head, cells in columns.items() if any(cells)), strict=True)

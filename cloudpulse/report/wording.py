@@ -13,7 +13,7 @@ from cloudpulse.model.cause import EC2_CAUSES, GPU_CAUSES, Cause, CauseId, Confi
 from cloudpulse.model.ending import Ending
 from cloudpulse.model.episode import Kind
 from cloudpulse.model.report import Incident, LevelShift
-from cloudpulse.model.text import count, duration, format_cpu_list, number
+from cloudpulse.model.text import count, duration, format_cpu_list, number, percents
 from cloudpulse.model.units import DAY
 
 FAMILIES = {"GPU": GPU_CAUSES, "EC2 balances": EC2_CAUSES}
@@ -240,9 +240,8 @@ def untold_place(cause: Cause | Ending) -> str | None:
 
 def time_shares(shares: Mapping[Part, float]) -> str:
     largest_first = sorted(shares.items(), key=lambda pair: -pair[1])
-    return ", ".join(
-        f"{share:.0%} {PART_NAMES[part]}" for part, share in largest_first if share >= MINOR_PART
-    )
+    shown = percents({part: share for part, share in largest_first if share >= MINOR_PART})
+    return ", ".join(f"{share}% {PART_NAMES[part]}" for part, share in shown.items())
 
 
 def step_time(incident: Incident) -> str | None:
