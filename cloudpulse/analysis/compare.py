@@ -13,12 +13,12 @@ from cloudpulse.analysis.gpus import with_job_gpus
 from cloudpulse.analysis.one_run import detect, report_on
 from cloudpulse.analysis.throughput import EPOCH, Throughput, noise, throughput
 from cloudpulse.detect.scale import SENSITIVITY
-from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.compare.differences import Side, differences
 from cloudpulse.diagnose.compare.options import step_sizes
 from cloudpulse.diagnose.compare.slower_run import CHECK_THE_SAME, explain_slower, with_files_of
 from cloudpulse.diagnose.larger_steps import growth, item_of
+from cloudpulse.diagnose.samples import StackCounts
 from cloudpulse.diagnose.stretch import Stretch, summarise
 from cloudpulse.importers.files import read_run
 from cloudpulse.importers.hints import Hints
@@ -151,7 +151,7 @@ def _stretch(run: Run, progress: Progress, speed: Throughput) -> Stretch:
     stretch = summarise(run.times, run.columns, speed.spans, run.records)
     # Stacks are sampled when the steps begin and then minutes apart, so a short run has only the first.
     first_step = float(progress.times[min(int(progress.steps[0] == 0), len(progress.times) - 1)])
-    if stacks.StackCounts.of(stretch) or first_step >= speed.spans[0][0]:
+    if StackCounts.of(stretch) or first_step >= speed.spans[0][0]:
         return stretch
     warm_up = (first_step, speed.spans[0][0])
     early = [record for record in run.records.between(*warm_up) if isinstance(record, Profile)]

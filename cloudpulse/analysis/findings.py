@@ -6,15 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cloudpulse.analysis.budget import (
-    imported_by,
-    pauses_of,
-    start_up_of,
-    stepping_since,
-    stretch_of,
-    working_since,
-)
-from cloudpulse.analysis.summary import summary_of
+from cloudpulse.analysis.budget import pauses_of, stretch_of
+from cloudpulse.analysis.summary import rate_in, summary_of
+from cloudpulse.analysis.training import imported_by, start_up_of, stepping_since, working_since
 from cloudpulse.detect.loops import later_loops
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.code.start_up import start_up_findings
@@ -44,7 +38,9 @@ def usual_of(run: Run, episodes: Sequence[Episode], rate: float | None) -> Chang
     spans = [(max(first, start), last) for first, last in zip(edges[::2], edges[1::2], strict=True)]
     usual = stretch_of(run, [span for span in spans if span[0] < span[1]])
     stepping = stepping_in(usual, run.times, run.columns, _steps(run), run.gpus.own) if run.gpus.own else None
-    return Change(None, usual, None, _rate_over(run, usual.spans) or rate, None, run.records, stepping)
+    # A finding's share is of the wall time.
+    by_the_clock = rate_in(run.progress, usual.spans) if run.progress else None
+    return Change(None, usual, None, by_the_clock or rate, None, run.records, stepping)
 
 
 def _steps(run: Run) -> Steps:
@@ -84,16 +80,6 @@ def with_forecasts(found: tuple[Cause, ...], run: Run) -> tuple[Cause, ...]:
         run.times[first:], {name: column[first:] for name, column in run.columns.items()}, run.records
     )
     return (*found, *(each.cause for each in coming if each.cause.id not in {cause.id for cause in found}))
-
-
-def _rate_over(run: Run, spans: Sequence[Span]) -> float | None:
-    """By the wall clock, as a finding's share is."""
-    if run.progress is None or not spans:
-        return None
-    times = np.clip(spans, run.progress.times[0], run.progress.times[-1])
-    steps = np.interp(times, run.progress.times, run.progress.steps)
-    seconds = float(np.diff(times).sum())
-    return float(np.diff(steps).sum()) / seconds if seconds > 0 else None
 
 
 def _at_start(run: Run, rate: float | None) -> list[Cause]:

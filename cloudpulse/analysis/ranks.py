@@ -8,13 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
 
-import numpy as np
-
 from cloudpulse.analysis.budget import gpu_use, run_budget, whole_of
 from cloudpulse.analysis.findings import findings_in, usual_of, with_forecasts
 from cloudpulse.analysis.gpus import with_job_gpus
 from cloudpulse.analysis.incidents import change_of, incident_of
 from cloudpulse.analysis.one_run import detect, first_step_awaited, report_on, shifts_of
+from cloudpulse.analysis.summary import rate_in
 from cloudpulse.detect.episodes import Detection
 from cloudpulse.diagnose.ranks.standing import findings_across
 from cloudpulse.diagnose.ranks.straggler import blame
@@ -196,21 +195,11 @@ def _slowed(progress: Progress | None, episode: Episode) -> bool | None:
     """For a rank that shows no episode of its own: it may be noisier, or watched only since the drop."""
     if progress is None or not episode.rate_before:
         return None
-    during = _rate_in(progress, episode.slow)
+    during = rate_in(progress, episode.slow, progress.watched_until)
     if during is None:
         return None
-    before = _rate_in(progress, episode.healthy) or episode.rate_before
+    before = rate_in(progress, episode.healthy, progress.watched_until) or episode.rate_before
     return during / before < (1 + episode.rate_during / episode.rate_before) / 2
-
-
-def _rate_in(progress: Progress, spans: Sequence[Span]) -> float | None:
-    edges = np.clip(
-        np.reshape(spans, (-1, 2)), progress.times[0], progress.watched_until or progress.times[-1]
-    )
-    seconds = float(np.diff(edges).sum())
-    return (
-        float(np.diff(np.interp(edges, progress.times, progress.steps)).sum()) / seconds if seconds else None
-    )
 
 
 def ranks_of(runs: Sequence[Run]) -> list[Rank]:
@@ -225,17 +214,9 @@ def ranks_of(runs: Sequence[Run]) -> list[Rank]:
     return ranks
 
 
-def _setting(run: Run, variable: str) -> int | None:
-    job = run.records.latest(JobFacts)
-    return job.count(variable) if job else None
-
-
-def _world_size(runs: Sequence[Run]) -> int:
-    return max(len(runs), *(_setting(run, "WORLD_SIZE") or 0 for run in runs))
-
-
 def _missing(runs: Sequence[Run]) -> Iterator[str]:
-    if unseen := _world_size(runs) - len(runs):
+    jobs = filter(None, (run.records.latest(JobFacts) for run in runs))
+    if (unseen := max((job.count("WORLD_SIZE") or 0 for job in jobs), default=0) - len(runs)) > 0:
         yield f"The job has {count(unseen, 'more rank')} than these, where a cause would not show."
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cloudpulse.analysis.ranks import ranks_of
-from cloudpulse.analysis.timeline import measured_intervals
+from cloudpulse.analysis.timeline import measured_intervals, measured_so_far
 from cloudpulse.detect.pauses import silences
 from cloudpulse.detect.trace import build_trace
 from cloudpulse.diagnose.ranks.view import Rank
@@ -260,9 +260,7 @@ def _signal(row_times: Floats, column: Floats, edges: Floats) -> tuple[Floats, F
 
 
 def _rate(progress: Progress, edges: Floats) -> tuple[Floats, Floats, Floats]:
-    times, measured = progress.times, measured_intervals(progress)
-    steps = np.cumsum(np.append(0.0, np.diff(progress.steps) * measured))
-    seconds = np.cumsum(np.append(0.0, np.diff(times) * measured))
+    times, (steps, seconds) = progress.times, measured_so_far(progress)
 
     window = min(RATE_WINDOW_S, float(edges[-1] - edges[0]) / FEWEST_BUCKETS)
     # The last reading of each window is kept, so that the silence after it is an interval of its own.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ import numpy as np
 from cloudpulse.detect.loops import later_loops
 from cloudpulse.model.records import JobFacts, LoopBegan
 from cloudpulse.model.report import ProgressSummary
-from cloudpulse.model.run import Progress, Run
+from cloudpulse.model.run import Progress, Run, Span
 from cloudpulse.model.signals import SAMPLE_RATE, TOKEN_RATE
 from cloudpulse.model.units import HOUR
 
@@ -44,6 +45,13 @@ def overall_rate(run: Run, progress: Progress) -> float | None:
         gaps = np.where(timed, gaps, np.maximum(gaps, usual * counts))
     seconds, steps = float(gaps[running].sum()), float(counts[running].sum())
     return steps / seconds if seconds > 0 and steps > 0 else None
+
+
+def rate_in(progress: Progress, spans: Sequence[Span], until: float | None = None) -> float | None:
+    """By the wall clock, from the first reading to the last, or to `until`."""
+    edges = np.clip(np.reshape(spans, (-1, 2)), progress.times[0], until or progress.times[-1])
+    steps, seconds = np.diff(np.interp(edges, progress.times, progress.steps)).sum(), np.diff(edges).sum()
+    return float(steps / seconds) if seconds > 0 else None
 
 
 def is_down(run: Run, progress: Progress) -> Flags:

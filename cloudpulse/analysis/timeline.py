@@ -12,7 +12,7 @@ from cloudpulse.model.report import Timeline
 from cloudpulse.model.run import Progress, Span
 
 if TYPE_CHECKING:
-    from cloudpulse.model.run import Flags
+    from cloudpulse.model.run import Flags, Floats
 
 SLICES = 60
 # A break with this share of the usual rate across it, or its inverse, held no pause and no jump of the counter.
@@ -29,16 +29,23 @@ def measured_intervals(progress: Progress) -> Flags:
     return measured
 
 
+def measured_so_far(progress: Progress) -> tuple[Floats, Floats]:
+    """The steps and the seconds in those intervals, up to each reading."""
+    measured = measured_intervals(progress)
+    steps, seconds = (
+        np.append(0.0, np.cumsum(np.diff(each) * measured)) for each in (progress.steps, progress.times)
+    )
+    return steps, seconds
+
+
 def timeline(progress: Progress, slow_spans: Sequence[Span], has_clock: bool) -> Timeline | None:
-    times, steps = progress.times, progress.steps
+    times = progress.times
     start = min([float(times[0]), *(span[0] for span in slow_spans)])
     end = max([float(times[-1]), *(span[1] for span in slow_spans)])
     if end <= start:
         return None
     edges = np.linspace(start, end, SLICES + 1)
-    measured = measured_intervals(progress)
-    done = np.diff(np.interp(edges, times, np.cumsum(np.append(0.0, np.diff(steps) * measured))))
-    seconds = np.diff(np.interp(edges, times, np.cumsum(np.append(0.0, np.diff(times) * measured))))
+    done, seconds = (np.diff(np.interp(edges, times, each)) for each in measured_so_far(progress))
 
     slow = np.zeros(SLICES, dtype=bool)
     width = (end - start) / SLICES

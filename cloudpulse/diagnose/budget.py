@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from cloudpulse.diagnose.job_gpus import IDLE_PCT, job_gpus, mean, reaching
+from cloudpulse.diagnose.job_gpus import IDLE_PCT, busy_shares, job_gpus, reaching
 from cloudpulse.diagnose.peers import Peers
 from cloudpulse.diagnose.samples import StackCounts, import_or_function, line_in, responsible
 from cloudpulse.diagnose.split import wall_shares
@@ -69,19 +69,18 @@ def gpu_waits_in(stretch: Stretch) -> Callable[[Calls], bool]:
     """A line that reads a tensor waits for the work queued before it, but for no longer than the GPU works."""
     if not uses_a_gpu(stretch):
         return lambda calls: False
-    samples, busy = StackCounts.of(stretch), _gpu_use(stretch)
+    samples, busy = StackCounts.of(stretch), _busiest_gpu(stretch)
     own_work = {
         function
         for function, count in samples.tally(responsible, frames.waits_for_the_device)
-        if busy is not None and count / samples.total > busy + CLEAR_WITHIN
+        if count / samples.total > busy + CLEAR_WITHIN
     }
     return lambda calls: frames.waits_for_the_device(calls) and responsible(calls) not in own_work
 
 
-def _gpu_use(stretch: Stretch) -> float | None:
-    """Of the job's busiest."""
-    use = max((mean(stretch, signals.GPU_UTIL, gpu) for gpu in job_gpus(stretch)), default=-1.0)
-    return use / 100 if use >= 0 else None
+def _busiest_gpu(stretch: Stretch) -> float:
+    """One whose use was not measured may be busy all the time."""
+    return max(busy_shares(stretch, job_gpus(stretch)).values(), default=1.0)
 
 
 def _phase(
@@ -137,9 +136,9 @@ def wait_for_pinned_batches(stretch: Stretch) -> float:
     It also waits on one while the backward pass runs in its own thread, and may while the GPU works.
     """
     locked, threads = (stretch.signals.get(name) for name in (signals.MAIN_IN_LOCK, signals.SIBLING_CPU))
-    if not (locked and threads and uses_a_gpu(stretch)) or (busy := _gpu_use(stretch)) is None:
+    if not (locked and threads and uses_a_gpu(stretch)):
         return 0.0
-    return max(min(locked.mean / 100 - threads.mean, 1 - busy), 0.0)
+    return max(min(locked.mean / 100 - threads.mean, 1 - _busiest_gpu(stretch)), 0.0)
 
 
 def _only_waits(stretch: Stretch) -> bool:
@@ -150,7 +149,7 @@ def _only_waits(stretch: Stretch) -> bool:
 
 def _printed_wait(stretch: Stretch) -> float:
     """As a share of the wall time. The log gives it as one of the steps' time."""
-    printed, wall = stretch.signals.get(signals.DATA_WAIT), sum(end - start for start, end in stretch.spans)
+    printed, wall = stretch.signals.get(signals.DATA_WAIT), stretch.seconds
     paused = sum(pause.seconds for pause in stretch.pauses)
     away = paused if stretch.break_seconds is None else stretch.break_seconds
     stepping = 1 - away / wall if wall > 0 else 1.0

@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from cloudpulse.diagnose.budget import budget_of
+from cloudpulse.diagnose.job_gpus import busy_shares
 from cloudpulse.diagnose.peers import UNKNOWN_JOB, Peers
+from cloudpulse.diagnose.samples import StackCounts, workers
 from cloudpulse.diagnose.split import wall_shares
 from cloudpulse.diagnose.stepping import Stepping
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.model.budget import Budget
 from cloudpulse.model.cause import Evidence, Part
 from cloudpulse.model.episode import Kind
-from cloudpulse.model.records import AnyRecord, JobFacts, Records, StepSource
+from cloudpulse.model.records import AnyRecord, JobFacts, Limits, Records, StepSource
 from cloudpulse.model.report import StepTime
-from cloudpulse.model.signals import WORKERS
+from cloudpulse.model.signals import JOB_WAIT, WORKER_WAIT, WORKERS
 
 # A GPU that is busy for this share of the time that the others are, and that it was, is short of work.
 LAGS_AT = 0.75
@@ -102,6 +104,10 @@ class Change(Signals):
         return self.record(JobFacts) or UNKNOWN_JOB
 
     @property
+    def limits(self) -> Limits:
+        return self.record(Limits) or Limits(0.0)
+
+    @property
     def stepper_pid(self) -> int | None:
         source = self.record(StepSource)
         return source.pid if source else None
@@ -110,6 +116,20 @@ class Change(Signals):
     def has_workers(self) -> bool:
         """For most of the time. They are gone for a moment between epochs."""
         return self.level(WORKERS) >= 0.5
+
+    @property
+    def own_queueing(self) -> float:
+        """The cores that the job's threads queue for, less those of its workers."""
+        return self.level(JOB_WAIT) - self.level(WORKER_WAIT)
+
+    @property
+    def samples(self) -> StackCounts:
+        """Of the main thread, while it was slow."""
+        return StackCounts.of(self.during)
+
+    @property
+    def worker_samples(self) -> StackCounts:
+        return StackCounts.of(self.during, workers)
 
     @property
     def has_no_steps(self) -> bool:
@@ -123,7 +143,7 @@ class Change(Signals):
     def step_seconds_during(self) -> float | None:
         """In a stall or a slow start, the one step that is waited for has lasted all that time."""
         if self.has_no_steps:
-            return sum(end - start for start, end in self.during.spans)
+            return self.during.seconds
         return 1 / self.rate_during if self.rate_during else None
 
     @property
@@ -146,6 +166,10 @@ class Change(Signals):
         return Peers.of(self.job, self.during, self.before)
 
     @cached_property
+    def gpu_use(self) -> Mapping[str, float]:
+        return busy_shares(self.during, self.peers.gpus)
+
+    @cached_property
     def budget(self) -> Budget | None:
         return budget_of(self.during, None if self.has_no_steps else self.step_seconds_during, self.peers)
 
@@ -156,7 +180,7 @@ class Change(Signals):
     @cached_property
     def lagging_gpu(self) -> str | None:
         """The one that ran short of work while the job's others stayed busy."""
-        before, during = self.peers.gpu_use(self.before), self.peers.gpu_use(self.during)
+        before, during = busy_shares(self.before, self.peers.gpus), self.gpu_use
         most = max(during.values(), default=0.0)
         lagging = [gpu for gpu, use in during.items() if use < LAGS_AT * min(most, before.get(gpu, most))]
         return min(lagging, key=during.__getitem__, default=None)
@@ -180,7 +204,7 @@ class Change(Signals):
         """The share of the lost time in which its GPU may have been waiting for another rank, not working."""
         if self.kind is None:
             # A whole run has no lost time to account for, so only what an idle GPU proves counts.
-            least = min(self.peers.gpu_use(self.during).values(), default=1.0)
+            least = min(self.gpu_use.values(), default=1.0)
             return max(self.lost_to(Part.GPU_WAIT) - least, 0.0)
         return self.lost_to(Part.GPU_WAIT) if self.peers else 0.0
 

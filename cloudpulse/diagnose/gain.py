@@ -75,7 +75,7 @@ def new_step(change: Change, cause: CauseId, suspect: Suspect) -> NewStep | None
 
 def gain_of(change: Change, cause: CauseId, step: NewStep | None) -> float | None:
     """Work that crowds a spinning pool, as a logger's own threads do, costs far more than the time in it."""
-    crowds_itself = change.level(signals.JOB_WAIT) - change.level(signals.WORKER_WAIT) >= CROWDED_CORES
+    crowds_itself = change.own_queueing >= CROWDED_CORES
     if cause is CauseId.JOB_CODE and change.kind is None and crowds_itself and has_thread_pool(change):
         is_held_from_outside = (
             change.level(signals.OTHERS_CPU) + change.level(signals.THROTTLED_TIME) >= QUEUEING_CORES
@@ -101,7 +101,7 @@ def gpu_work(change: Change) -> float:
     """The share of the time that the job's GPU works. With several ranks, the least busy has waited least."""
     use = {
         gpu: share - max(mean(change.during, signals.GPU_OTHERS_UTIL, gpu), 0.0) / 100
-        for gpu, share in change.peers.gpu_use(change.during).items()
+        for gpu, share in change.gpu_use.items()
     }
     now = min(use.values(), default=0.0)
     # A GPU that waits for another rank reads busy, but the same steps once took it less time.

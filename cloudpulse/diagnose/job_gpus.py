@@ -41,6 +41,12 @@ def reaching(gpus: list[str], template: str, level: float, *stretches: Stretch |
     return [gpu for gpu in gpus if any(mean(each, template, gpu) >= level for each in stretches)]
 
 
+def busy_shares(stretch: Stretch | None, gpus: Iterable[str]) -> dict[str, float]:
+    """The share of the time in which each GPU ran a kernel, where that was measured."""
+    used = {gpu: mean(stretch, signals.GPU_UTIL, gpu) for gpu in gpus}
+    return {gpu: min(pct / 100, 1.0) for gpu, pct in used.items() if pct >= 0}
+
+
 def mean(stretch: Stretch | None, template: str, gpu: str) -> float:
     """Negative where it was not measured."""
     summary = stretch.signals.get(signals.for_device(template, gpu)) if stretch else None

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from cloudpulse.diagnose.job_gpus import IDLE_PCT, job_gpus, mean, reaching
+from cloudpulse.diagnose.job_gpus import IDLE_PCT, job_gpus, reaching
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.model import signals
 from cloudpulse.model.records import JobFacts
@@ -49,11 +49,6 @@ class Peers:
     @property
     def are_all_here(self) -> bool:
         return max(len(self.gpus), self.local_size) == self.count
-
-    def gpu_use(self, stretch: Stretch | None) -> dict[str, float]:
-        """The share of the time in which each GPU ran a kernel, where that was measured."""
-        used = {gpu: mean(stretch, signals.GPU_UTIL, gpu) for gpu in self.gpus}
-        return {gpu: min(pct / 100, 1.0) for gpu, pct in used.items() if pct >= 0}
 
 
 def _own_gpu(environment: Mapping[str, str]) -> str | None:

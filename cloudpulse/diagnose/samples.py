@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from typing import TypeVar
 
 from cloudpulse.diagnose.stretch import Stretch
-from cloudpulse.diagnose.weights import FEWEST_SAMPLES, weigh
+from cloudpulse.diagnose.weights import FEWEST_SAMPLES, Key, totals, weigh
 from cloudpulse.diagnose.weights import Threads as Threads
 from cloudpulse.model.budget import Place
 from cloudpulse.model.frames import WORKHORSES, Calls, is_importing
@@ -25,7 +24,6 @@ IMPORTING = "importing "
 main_thread: Threads = attrgetter("main")
 other_threads: Threads = attrgetter("threads")
 workers: Threads = attrgetter("workers")
-Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -95,11 +93,7 @@ class StackCounts:
         self, key: Callable[[Calls], Key], among: Callable[[Calls], object] = bool
     ) -> list[tuple[Key, float]]:
         """The samples of such stacks under each key, the commonest first."""
-        seen: dict[Key, float] = defaultdict(float)
-        for calls, count in self.stacks:
-            if calls and among(calls):
-                seen[key(calls)] += count
-        return sorted(seen.items(), key=lambda item: -item[1])
+        return totals((key(calls), count) for calls, count in self.stacks if calls and among(calls))
 
     def hotspot(self, among: Callable[[Calls], bool] = bool) -> Frame | None:
         """The function that most samples are in, or call a workhorse from."""

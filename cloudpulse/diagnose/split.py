@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from cloudpulse.diagnose.job_gpus import busy_shares
 from cloudpulse.diagnose.peers import UNKNOWN_JOB, Peers
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.model import signals
@@ -60,7 +61,7 @@ def wall_shares(
         idle, shares[Part.IO_WAIT] = Part.ASLEEP, min(rest, means[signals.MAIN_IN_IO] / 100)
     shares[idle] = rest - shares.get(Part.IO_WAIT, 0.0)
     peers = Peers.of(UNKNOWN_JOB, stretch, healthy) if peers is None else peers
-    if use := peers.gpu_use(stretch):
+    if use := busy_shares(stretch, peers.gpus):
         # A thread that waits for its GPU mostly spins, so the GPU's busy time comes out of running first.
         spinning = min(running, use.get(peers.own_gpu or "", max(use.values())))
         # Sleep is a wait for it only as far as its own GPU is sure to be busy, and with work.

@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from cloudpulse.diagnose.change import Change
-from cloudpulse.diagnose.samples import IMPORTING, import_or_function
-from cloudpulse.diagnose.samples import StackCounts as StackCounts
+from cloudpulse.diagnose.samples import IMPORTING, StackCounts, import_or_function, responsible
 from cloudpulse.diagnose.samples import Threads as Threads
 from cloudpulse.diagnose.samples import main_thread as main_thread
 from cloudpulse.diagnose.samples import other_threads as other_threads
-from cloudpulse.diagnose.samples import place_of as place_of
-from cloudpulse.diagnose.samples import responsible as responsible
 from cloudpulse.diagnose.samples import where as where
 from cloudpulse.diagnose.samples import workers as workers
 from cloudpulse.diagnose.stretch import Stretch
@@ -52,7 +49,7 @@ def lost_in(change: Change, matches: Callable[[Calls], bool], threads: Threads =
 
 def lost_without_stacks(change: Change, *parts: Part) -> float:
     """The share of the lost time in these parts, unless stacks show where it went. With no split, it may be all."""
-    if StackCounts.of(change.during):
+    if change.samples:
         return 0.0
     return change.lost_to(*parts) if change.shares_during else 1.0
 
@@ -80,7 +77,7 @@ class Gain:
 
 def gains(change: Change) -> list[Gain]:
     """The functions whose share rose, the one to look at first. With no "before", those that hold the time."""
-    before, during = StackCounts.of(change.before), StackCounts.of(change.during)
+    before, during = StackCounts.of(change.before), change.samples
     if not during:
         return []
     if change.kind is Kind.SLOW_START:
@@ -166,7 +163,7 @@ def name_of(frame: Frame) -> str:
 
 def hot_function(change: Change, among: Callable[[Calls], bool] = bool) -> str | None:
     """The main thread's function that `place` names."""
-    frame = StackCounts.of(change.during).hotspot(among)
+    frame = change.samples.hotspot(among)
     return frame.name if frame else None
 
 

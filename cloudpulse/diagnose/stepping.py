@@ -64,9 +64,11 @@ def stepping_in(
         for start, end in stretch.spans
         if max(first, start) < min(last, end)
     ]
-    seen = summarise(times, {name: columns[name] for name in names.values()}, spans).signals if spans else {}
-    use = {gpu: seen[name] for gpu, name in names.items() if name in seen}
-    return Stepping(_seconds(spans) / _seconds(stretch.spans), use, rhythm) if use else None
+    if not spans:
+        return None
+    training = summarise(times, {name: columns[name] for name in names.values()}, spans)
+    use = {gpu: training.signals[name] for gpu, name in names.items() if name in training.signals}
+    return Stepping(training.seconds / stretch.seconds, use, rhythm) if use else None
 
 
 def held_gpus(stretch: Stretch) -> list[str]:
@@ -106,7 +108,3 @@ def _between_pauses(steps: Steps, rhythm: Rhythm | None) -> list[Span]:
         spans.append((since, start))
         since = max(since, end)
     return [*spans, (since, times[-1])]
-
-
-def _seconds(spans: Sequence[Span]) -> float:
-    return sum(end - start for start, end in spans)

@@ -89,15 +89,19 @@ class Stretch:
     earlier: Stretch | None = None
 
     @property
+    def seconds(self) -> float:
+        return sum(end - start for start, end in self.spans)
+
+    @property
     def shows_the_machine(self) -> bool:
         return not self.signals.keys() <= set(PRINTED)
 
     def coarse_readings(self, signal: str) -> float:
         """How many it has of a signal that is read seldom. Infinite where it is read as often as it moves."""
-        summary, seconds = self.signals.get(signal), sum(end - start for start, end in self.spans)
+        summary = self.signals.get(signal)
         if summary is None or balances.is_balance(signal) or signal == CREDIT_ESTIMATE:
             return math.inf
-        return summary.count if seconds > COARSE_S * summary.count else math.inf
+        return summary.count if self.seconds > COARSE_S * summary.count else math.inf
 
     def overlapping(self, kind: type[Lasting]) -> Iterator[tuple[Lasting, float]]:
         """The records of a kind that covers some time, each with its seconds inside the stretch."""

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cloudpulse.diagnose.pauses import Pause, seconds_paused
 from cloudpulse.diagnose.stretch import Stretch
@@ -37,6 +37,7 @@ HARDLY_PAUSED = 0.95
 # It takes this many samples of steps alone to tell a pause's stacks from theirs.
 ENOUGH_OF_THE_STEPS = 150
 
+Key = TypeVar("Key")
 Threads = Callable[[Profile], Sequence[Stack]]
 Weighted = list[tuple[Calls, float]]
 Shares = dict[Phase | None, float]
@@ -64,7 +65,7 @@ def weigh(stretch: Stretch, threads: Threads) -> tuple[Weighted, int]:
     """Each stack's share of the time, and the samples in all. Pauses that no stack saw are left unclaimed."""
     bursts = _bursts(stretch, threads)
     samples = round(sum(burst.samples for burst in bursts))
-    wall = sum(end - start for start, end in stretch.spans)
+    wall = stretch.seconds
     if not samples or wall <= 0:
         return [], 0
     pauses = _apart_from_the_steps(bursts, stretch.pauses)
@@ -210,11 +211,17 @@ def _seconds_until(stretch: Stretch, moment: float) -> float:
 
 
 def _phases(stacks: Iterable[tuple[Calls, float]]) -> Shares:
-    seen: Shares = defaultdict(float)
-    for calls, count in stacks:
-        seen[phase_of(calls)] += count
-    total = sum(seen.values())
-    return {phase: count / total for phase, count in seen.items() if count}
+    seen = totals((phase_of(calls), count) for calls, count in stacks)
+    total = sum(count for _, count in seen)
+    return {phase: count / total for phase, count in seen if count}
+
+
+def totals(weighted: Iterable[tuple[Key, float]]) -> list[tuple[Key, float]]:
+    """Of each key, the largest first."""
+    seen: dict[Key, float] = defaultdict(float)
+    for key, weight in weighted:
+        seen[key] += weight
+    return sorted(seen.items(), key=lambda item: -item[1])
 
 
 def _total(stacks: Weighted) -> float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
 from cloudpulse.model import frames, signals
 
@@ -42,7 +41,7 @@ def busy_share(change: Change) -> float:
     """The share of the time in which a worker makes a batch: the loader's time for one, over its workers."""
     if not workers_a_rank(change):
         return 0.0
-    count, seen = change.during.signals[signals.WORKERS], stacks.StackCounts.of(change.during, stacks.workers)
+    count, seen = change.during.signals[signals.WORKERS], change.worker_samples
     # Programs that come and go are no loader, and other ranks' work is no loading.
     is_a_loader = seen.share(frames.in_a_loader) > 0 if seen else count.median == count.high
     computing = change.level(signals.WORKER_CPU) / count.high if is_a_loader and not change.peers else 0.0

@@ -80,8 +80,7 @@ def _message(error: Raised) -> str:
 def _at(where: Place | None) -> str:
     if where is None:
         return ""
-    place = f"{where.file}:{where.line}" if where.line else where.file
-    return f" at {place}" if where.name == "<module>" else f" in `{where.name}` ({place})"
+    return f" at {where.spot}" if where.name == "<module>" else f" in {where.in_words}"
 
 
 def _of_line(lines: Sequence[Line], place: int) -> Iterator[Sign]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from cloudpulse.model.name import Name
 
@@ -27,6 +28,15 @@ class Place:
     name: str
     file: str
     line: int | None = None
+
+    @property
+    def spot(self) -> str:
+        """Such as "train.py:41"."""
+        return PurePath(self.file).name + (f":{self.line}" if self.line else "")
+
+    @property
+    def in_words(self) -> str:
+        return f"`{self.name}` ({self.spot})"
 
 
 @dataclass(frozen=True)

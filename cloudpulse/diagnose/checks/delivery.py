@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from cloudpulse.diagnose.checks.figures import Readings, measure
 from cloudpulse.diagnose.checks.health import (
@@ -23,6 +24,8 @@ from cloudpulse.diagnose.gpu.clock import cap_is_lowered
 from cloudpulse.diagnose.gpu.device import present_gpus
 from cloudpulse.model.cause import Cause, CauseId, Fix
 
+# The worse first.
+POOR = (Grade.FAIL, Grade.WARN)
 # No setting on the machine mends these.
 OF_THE_HARDWARE = (CauseId.CPU_STEAL, CauseId.CPU_FREQUENCY, CauseId.GPU_FAULT, CauseId.GPU_THROTTLING)
 
@@ -37,53 +40,81 @@ class Trial:
     machine: Machine | None = None
 
 
+class _Fault(NamedTuple):
+    figure: Measurement | None
+    cause: Check | None
+
+
+class _Outcome(NamedTuple):
+    """What one trial showed."""
+
+    figures: list[Measurement]
+    findings: list[Cause]
+    # Those of its causes, as the machine was under the load.
+    checks: dict[str, Check]
+    fault: _Fault | None
+
+
 def judge_trials(
     idle: Machine, trials: Sequence[Trial], against: Mapping[str, float], kind: Mapping[str, object]
 ) -> Health:
     checks = {check.id: check for check in run_checks(idle, ())}
     measurements: list[Measurement] = []
-    findings: dict[CauseId, Cause] = {}
-    faults: list[tuple[Measurement | None, Check | None]] = []
+    findings: dict[str, Cause] = {}
+    faults: list[_Fault | None] = []
     for trial in trials:
-        machine = trial.machine or idle
-        figures = list(measure(trial.readings, machine.now, against))
-        measurements += figures
-        poor = [each for grade in (Grade.FAIL, Grade.WARN) for each in figures if each.status is grade]
-        # A load always waits for something. That is a finding only where it delivered too little.
-        found = [each for cause in trial.causes if poor for each in findings_of(machine.now, cause)]
-        found.sort(key=lambda each: -(each.share or 0.0))
-        loaded = {each.id: each for each in run_checks(machine, ()) if each.id in trial.causes}
-        for each in found:
-            loaded[each.id] = Check(str(each.id), poor[0].status, each.summary, each.fix)
+        shown = _outcome(trial, trial.machine or idle, against)
+        measurements += shown.figures
+        faults.append(shown.fault)
+        # A load that found nothing does not clear what an earlier one found.
+        checks |= {
+            name: each for name, each in shown.checks.items() if shown.findings or name not in findings
+        }
+        for each in shown.findings:
             findings.setdefault(each.id, replace(each, gain=None))
-        suspects = [loaded[each.id] for each in found] + [
-            c for c in loaded.values() if c.status in (Grade.FAIL, Grade.WARN)
-        ]
-        if poor and poor[0].status is Grade.FAIL:
-            faults.append((poor[0], next(iter(suspects), None)))
-        if figures:
-            checks |= {name: each for name, each in loaded.items() if found or name not in findings}
-        if why := trial.readings.broken or trial.readings.skipped:
-            status = Grade.FAIL if trial.readings.broken else Grade.SKIPPED
-            name = f"{OF_A_LOAD}{trial.name.lower().replace(' ', '_')}"
-            fix = Fix(trial.readings.fix) if trial.readings.fix else None
-            checks[name] = Check(name, status, why.rstrip("."), fix)
-            faults += [(None, checks[name])] * (status is Grade.FAIL)
-    faults += [(None, check) for check in checks.values() if check.status is Grade.FAIL]
+        if check := _cut_short(trial):
+            checks[check.id] = check
+            faults.append(_failed(check))
     unmeasured = tuple(trial.name for trial in trials if trial.readings.skipped not in ("", NO_GPU))
-    delivery = Delivery(
-        Action.KEEP if trials[0].readings.series else Action.UNKNOWN,
-        tuple(measurements),
-        kind,
-        unmeasured=unmeasured,
-    )
-    if faults:
-        delivery = replace(
-            delivery, action=_action(faults[0][1], idle), poor=faults[0][0], cause=faults[0][1]
-        )
+    action = Action.KEEP if trials[0].readings.series else Action.UNKNOWN
+    delivery = Delivery(action, tuple(measurements), kind, unmeasured=unmeasured)
+    if fault := next(filter(None, (*faults, *map(_failed, checks.values()))), None):
+        delivery = replace(delivery, action=_action(fault.cause, idle), poor=fault.figure, cause=fault.cause)
     return Health(
         tuple(checks.values()), tuple(findings.values()), tuple(idle.notices.values()), delivery=delivery
     )
+
+
+def _outcome(trial: Trial, machine: Machine, against: Mapping[str, float]) -> _Outcome:
+    figures = list(measure(trial.readings, machine.now, against))
+    checks = {each.id: each for each in run_checks(machine, ()) if figures and each.id in trial.causes}
+    worst = next((each for grade in POOR for each in figures if each.status is grade), None)
+    if worst is None:
+        # A load always waits for something. That is a finding only where it delivered too little.
+        return _Outcome(figures, [], checks, None)
+    found = [each for cause in trial.causes for each in findings_of(machine.now, cause)]
+    found.sort(key=lambda each: -(each.share or 0.0))
+    checks |= {each.id: Check(str(each.id), worst.status, each.summary, each.fix) for each in found}
+    cause = checks[found[0].id] if found else next((c for c in checks.values() if c.status in POOR), None)
+    return _Outcome(figures, found, checks, _Fault(worst, cause) if worst.status is Grade.FAIL else None)
+
+
+def _cut_short(trial: Trial) -> Check | None:
+    """Why a load broke, or was skipped."""
+    said = trial.readings
+    if not (why := said.broken or said.skipped):
+        return None
+    name = f"{OF_A_LOAD}{trial.name.lower().replace(' ', '_')}"
+    return Check(
+        name,
+        Grade.FAIL if said.broken else Grade.SKIPPED,
+        why.rstrip("."),
+        Fix(said.fix) if said.fix else None,
+    )
+
+
+def _failed(check: Check) -> _Fault | None:
+    return _Fault(None, check) if check.status is Grade.FAIL else None
 
 
 def _action(cause: Check | None, idle: Machine) -> Action:

@@ -8,6 +8,7 @@ from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.code.chores import OTHER, counter_for
 from cloudpulse.diagnose.code.costs import Cost, Loop
+from cloudpulse.diagnose.samples import place_of
 from cloudpulse.model.budget import Phase
 from cloudpulse.model.frames import FRAMEWORKS, WORKHORSES, phase_of, phase_of_frame
 from cloudpulse.model.records import STANDARD_LIBRARY, Frame
@@ -33,8 +34,8 @@ SMALL_ENOUGH = 0.02
 def fix_for(cost: Cost) -> str:
     template, named = _template(cost), cost.named_entry or cost.callee
     # What is to be done less often is guarded where it is called.
-    spot = cost.caller if cost.caller and "{n}" in template else cost.where
-    at = f" at {_line(spot.file, spot.line)}" if spot.line else f" ({_line(spot.file, None)})"
+    place = place_of((cost.caller,)) if cost.caller and "{n}" in template else cost.where
+    at = f" at {place.spot}" if place.line else f" ({place.spot})"
     guard = ""
     if named and named.package and not cost.caller and cost.entry:
         it = f"{named.package}'s `{named.name}`"
@@ -42,7 +43,7 @@ def fix_for(cost: Cost) -> str:
         it = f"the body of `{named.name}` ({PurePath(named.file).name})"
     else:
         it = f"`{named.name}`" if named else f"the work of `{cost.where.name}`"
-        it, guard = (it, at) if spot.line else (it + at, "")
+        it, guard = (it, at) if place.line else (it + at, "")
     return template.format(it=it, at=at, guard=guard, n=times_less(cost), step=counter_for(cost.typical))
 
 
@@ -60,21 +61,16 @@ def _template(cost: Cost) -> str:
 
 def place_in_words(cost: Cost) -> str:
     """Such as "in tensorboard's `add_histogram`, called from `log` (train.py:41)"."""
-    own = f"`{cost.where.name}` ({_line(cost.where.file, cost.where.line)})"
     if not cost.callee:
-        return f"in {own}"
+        return f"in {cost.where.in_words}"
     package = "" if cost.callee.package == STANDARD_LIBRARY else f" ({cost.callee.package})"
-    return f"in `{cost.callee.name}`{package}, called from {own}"
+    return f"in `{cost.callee.name}`{package}, called from {cost.where.in_words}"
 
 
 def subject_of(cost: Cost) -> str:
     if cost.named_entry and not cost.chore.encloses:
         return f"`{cost.named_entry.name}`"
     return cost.chore.name[0].lower() + cost.chore.name[1:]
-
-
-def _line(file: str, line: int | None) -> str:
-    return f"{PurePath(file).name}:{line}" if line else PurePath(file).name
 
 
 def advice_on(change: Change, gain: stacks.Gain, computes: bool) -> str:
@@ -119,7 +115,7 @@ def phase_gained(change: Change, gain: stacks.Gain) -> Phase | None:
 
 
 def _commonest_phase(change: Change, frame: Frame, *, with_callees: bool = False) -> Phase | None:
-    seen = stacks.StackCounts.of(change.during).tally(
+    seen = change.samples.tally(
         lambda calls: phase_of(calls if with_callees else calls[: calls.index(frame) + 1]),
         among=lambda calls: frame in calls,
     )

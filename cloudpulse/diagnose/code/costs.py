@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
 from cloudpulse.diagnose.budget import gpu_waits_in, phases_in, uses_a_gpu
 from cloudpulse.diagnose.code.chores import OTHER, TRANSFERS, Beside, Chore, chore_of, fits
-from cloudpulse.diagnose.samples import Key, StackCounts, import_in, place_of
+from cloudpulse.diagnose.samples import StackCounts, import_in, place_of
 from cloudpulse.diagnose.stretch import Stretch
+from cloudpulse.diagnose.weights import totals
 from cloudpulse.model import frames
 from cloudpulse.model.budget import Phase, Place
 from cloudpulse.model.frames import FRAMEWORKS, WORKHORSES, Calls
@@ -55,8 +56,8 @@ class Cost:
     def typical(self) -> Calls:
         """Its commonest stack, at the busiest line of its busiest function."""
         places = [(self._place(calls), calls, count) for calls, count in self.samples.stacks]
-        function = _heaviest((place.name, count) for place, _, count in places)
-        line = _heaviest((place, count) for place, _, count in places if place.name == function)
+        function = totals((place.name, count) for place, _, count in places)[0][0]
+        line = totals((place, count) for place, _, count in places if place.name == function)[0][0]
         return max((each for each in places if each[0] == line), key=lambda each: each[2])[1]
 
     @cached_property
@@ -181,7 +182,7 @@ class Loop:
 
     def _cost(self, part: list[tuple[Chore, Calls, float]]) -> Cost:
         samples = StackCounts([(calls, count) for _, calls, count in part], self._samples.total)
-        cost = Cost(_heaviest((chore, count) for chore, _, count in part), samples)
+        cost = Cost(totals((chore, count) for chore, _, count in part)[0][0], samples)
         calls, entry = cost.typical, self._entry(cost.typical)
         if self._framework < SOME_WORK and (own := frames.last_own(calls)) and not fits(_HOSTS, calls[own]):
             # A function of the job's that does nothing else is the one to call less often.
@@ -228,10 +229,3 @@ def _runs_the_model(calls: Calls) -> bool:
         if frames.phase_of_frame(frame) is Phase.MODEL and not fits(_TOOLS, frame):
             return True
     return False
-
-
-def _heaviest(weighted: Iterable[tuple[Key, float]]) -> Key:
-    totals: dict[Key, float] = {}
-    for key, weight in weighted:
-        totals[key] = totals.get(key, 0.0) + weight
-    return max(totals, key=totals.__getitem__)

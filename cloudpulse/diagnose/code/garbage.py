@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.code.chores import chore_of
-from cloudpulse.diagnose.samples import StackCounts, where
+from cloudpulse.diagnose.samples import where
 from cloudpulse.diagnose.suspect import Suspect
 from cloudpulse.model import signals
 from cloudpulse.model.cause import Fix
@@ -21,7 +21,7 @@ FIX = (
 
 
 def automatic_collection(change: Change) -> Suspect | None:
-    samples = StackCounts.of(change.during)
+    samples = change.samples
     looks = [(each.collecting, seconds) for each, seconds in change.during.overlapping(Profile) if each.main]
     in_all = sum(share * seconds for share, seconds in looks) / max(
         sum(seconds for _, seconds in looks), 1e-9

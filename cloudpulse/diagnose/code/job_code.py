@@ -102,7 +102,7 @@ def _summary(change: Change, found: list[stacks.Gain], computes: bool) -> str:
 
 def _fix(change: Change, found: list[stacks.Gain], computes: bool) -> Fix:
     if not found:
-        if computes and not change.has_no_steps and stacks.StackCounts.of(change.during):
+        if computes and not change.has_no_steps and change.samples:
             # The stacks were read, and every function grew alike.
             return Fix(MORE_WORK)
         pid = change.stepper_pid
@@ -117,9 +117,7 @@ def _fix(change: Change, found: list[stacks.Gain], computes: bool) -> Fix:
     if change.has_no_steps and not computes:
         return Fix(f"See what `{frame.name}` ({frame.file}) waits for.")
     if change.kind is Kind.SLOW_START and frame.package not in FRAMEWORKS:
-        return Fix(
-            start_up_advice(frame, stacks.StackCounts.of(change.during).only(lambda calls: frame in calls))
-        )
+        return Fix(start_up_advice(frame, change.samples.only(lambda calls: frame in calls)))
     if change.has_no_steps:
         return Fix(f"Look at `{frame.name}` in {frame.file}.")
     return Fix(advice_on(change, found[0], computes))

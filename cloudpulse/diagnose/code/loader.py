@@ -50,7 +50,7 @@ def input_starvation(change: Change) -> Suspect | None:
     if is_unseen and (by_rhythm := _in_the_workers_rhythm(change)):
         return by_rhythm
     if in_loader and _with_other_ranks(change, in_loader) >= (SLEEP_SHARE if change.kind else LEAST_SHARE):
-        share, samples = _with_other_ranks(change, in_loader), stacks.StackCounts.of(change.during).total
+        share, samples = _with_other_ranks(change, in_loader), change.samples.total
     elif printed and printed.rose(100 * LEAST_SHARE) and (change.kind or _has_data_phase(change)):
         # The budget also counts the time between steps, of which the log's figure says nothing.
         during = (

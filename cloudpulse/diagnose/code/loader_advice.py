@@ -73,7 +73,7 @@ def advise(change: Change, waiting: float, loading: Among) -> Advice:
     restarting = _lost_to_restarts(change, waiting, loading)
     if restarting >= MOST_OF_IT * waiting:
         # Workers that no stack saw may also sleep over each batch.
-        is_seen = stacks.StackCounts.of(change.during, stacks.workers) or not workers_are_idle(change)
+        is_seen = change.worker_samples or not workers_are_idle(change)
         plan = None if is_seen else best_plan(change, waiting)
         more = {"num_workers": plan.workers} if plan and not plan.threads else {}
         return Advice(
@@ -107,7 +107,7 @@ def advise(change: Change, waiting: float, loading: Among) -> Advice:
 
 
 def _in_its_own_process(change: Change, waiting: float, loading: Among) -> Advice:
-    if not change.get(signals.WORKERS) and not stacks.StackCounts.of(change.during):
+    if not change.get(signals.WORKERS) and not change.samples:
         return Advice(
             "Data loading is slow, by the data time that the job prints",
             Fix(
@@ -133,7 +133,7 @@ def _in_its_own_process(change: Change, waiting: float, loading: Among) -> Advic
     place = stacks.place(change, before=", in ", among=loading)
     where = stacks.where(change.during, lambda calls: loading(calls) and not _is_the_loaders_own(calls))
     if where and where.line and place == f", in `{where.name}` in `{PurePath(where.file).name}`":
-        place = f": `{where.name}` ({PurePath(where.file).name}:{where.line})"
+        place = f": {where.in_words}"
     cheaper = Advice(
         f"Data loading is slow, and runs in the training process{place}",
         Fix("make each sample cheaper to load: preprocess once, and keep the data on a local disk"),
@@ -172,9 +172,9 @@ def _told(change: Change, plan: LoaderPlan, keep: bool) -> str:
             f", and leave them their cores with OMP_NUM_THREADS={plan.threads} "
             f"(torch.set_num_threads({plan.threads}) where the code sets a count)"
         )
-    if stacks.StackCounts.of(change.during).share(_iterates_a_dataset) > 0:
+    if change.samples.share(_iterates_a_dataset) > 0:
         text += ". Split the IterableDataset by get_worker_info(), or each worker repeats every sample"
-    if stacks.StackCounts.of(change.during).share(frames.in_the_trainer) > 0:
+    if _by_the_trainer(change):
         # It asks for all of a step's batches at once, and each hand-over then waits for the busy worker's GIL.
         text += (
             ". With gradient accumulation, also set dataloader_prefetch_factor to twice its steps, and call "
@@ -184,7 +184,7 @@ def _told(change: Change, plan: LoaderPlan, keep: bool) -> str:
 
 
 def _by_the_trainer(change: Change) -> bool:
-    return stacks.StackCounts.of(change.during).share(frames.in_the_trainer) > 0
+    return change.samples.share(frames.in_the_trainer) > 0
 
 
 def _arguments(change: Change, **values: int) -> str:
@@ -197,7 +197,7 @@ def _bypasses_its_workers(change: Change, waiting: float, loading: Among) -> boo
     outside = _share(
         change, loading, lambda calls: not (frames.in_a_torch_loader(calls) or frames.on_a_queue(calls))
     )
-    seen = stacks.StackCounts.of(change.during, stacks.workers)
+    seen = change.worker_samples
     are_torchs = seen.share(frames.in_a_torch_loader) > 0 or _has_a_dataloader(change)
     return outside >= MOST_OF_IT * waiting > 0 and are_torchs and seen.share(is_making_a_batch) < BUSY_WORKER
 
@@ -207,7 +207,7 @@ def _lost_to_restarts(change: Change, waiting: float, loading: Among) -> float:
     starting = _share(change, loading, frames.starts_or_ends_workers)
     if change.has_no_steps or not (starting or (_has_a_dataloader(change) and _has_new_workers(change))):
         return 0.0
-    seen = stacks.StackCounts.of(change.during, stacks.workers)
+    seen = change.worker_samples
     making, idle = seen.share(is_making_a_batch), seen.share(frames.on_a_queue)
     if seen.total * (making + idle) >= ENOUGH_OF_A_WORKER:
         keep_up = making < SATURATED * (making + idle)
@@ -223,12 +223,11 @@ def _lost_to_restarts(change: Change, waiting: float, loading: Among) -> float:
 
 def _has_new_workers(change: Change) -> bool:
     """More than the first ones."""
-    seconds = sum(end - start for start, end in change.during.spans)
-    return change.level(signals.WORKER_STARTS) * seconds > 1.5 * workers_a_rank(change)
+    return change.level(signals.WORKER_STARTS) * change.during.seconds > 1.5 * workers_a_rank(change)
 
 
 def _share(change: Change, loading: Among, also: Among) -> float:
-    return stacks.StackCounts.of(change.during).share(lambda calls: loading(calls) and also(calls))
+    return change.samples.share(lambda calls: loading(calls) and also(calls))
 
 
 def _unpacks(calls: frames.Calls) -> bool:
@@ -267,6 +266,6 @@ def _iterates_a_dataset(calls: frames.Calls) -> bool:
 
 
 def _has_a_dataloader(change: Change) -> bool:
-    if main := stacks.StackCounts.of(change.during):
+    if main := change.samples:
         return main.share(frames.in_a_torch_loader) > 0
     return workers_a_rank(change) > 0 and "torch" in change.job.packages

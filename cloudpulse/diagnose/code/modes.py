@@ -33,7 +33,7 @@ def _fills_memory(change: Change, may_be_on: bool) -> bool:
     memory = change.during.signals.get(signals.JOB_RSS)
     if not may_be_on or memory is None:
         return False
-    growth, seconds = memory.last - memory.first, sum(end - start for start, end in change.during.spans)
+    growth, seconds = memory.last - memory.first, change.during.seconds
     return (
         growth >= PROFILERS_MB_PER_S * seconds > 0 and 1 / 3 < (memory.median - memory.first) / growth < 2 / 3
     )
@@ -102,9 +102,9 @@ def switched_at(samples: StackCounts, *switches: Switch | None) -> Place | None:
 
 
 def modes_left_on(change: Change) -> Iterator[Suspect]:
-    if min(change.peers.gpu_use(change.during).values(), default=0.0) >= BUSY_GPU:
+    if min(change.gpu_use.values(), default=0.0) >= BUSY_GPU:
         return
-    samples = StackCounts.of(change.during)
+    samples = change.samples
     for mode in MODES:
         is_on = change.job.count(mode.variable) or (
             samples and samples.share(mode.shows_in) >= MOST_OF_THE_TIME

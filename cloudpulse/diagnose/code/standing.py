@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import pairwise
-from pathlib import PurePath
 
-from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.code.advice import fix_for, place_in_words, subject_of, times_less
 from cloudpulse.diagnose.code.chores import OTHER, chore_of
@@ -35,7 +33,7 @@ FEWEST_SIGHTINGS = 3
 
 
 def standing_costs(change: Change) -> list[Suspect]:
-    costs = Loop(change.during).costs() if stacks.StackCounts.of(change.during) else []
+    costs = Loop(change.during).costs() if change.samples else []
     found = [
         _suspect(change, cost)
         for cost in costs
@@ -53,7 +51,7 @@ def standing_costs(change: Change) -> list[Suspect]:
 
 def is_a_chores_wait(change: Change, share: float, waits: Callable[[Calls], bool]) -> bool:
     """Whether a steady job's wait for a disk or a server, which nothing limits, is one that it need not make."""
-    if change.kind or not stacks.StackCounts.of(change.during):
+    if change.kind or not change.samples:
         return False
     return sum(cost.samples.share(waits) for cost in Loop(change.during).costs()) >= share / ABOUT
 
@@ -69,7 +67,7 @@ def _suspect(change: Change, cost: Cost) -> Suspect:
     if share > cost.share:
         summary += ". Its checks in the backward pass, which no stack shows, take more"
     if switch := switched_at(cost.samples, cost.chore.switch):
-        text += f" See {PurePath(switch.file).name}:{switch.line}."
+        text += f" See {switch.spot}."
     removable = share * (1 - 1 / n) if (n := times_less(cost)) else share
     if cost.named_entry and _came_first(change, cost.named_entry):
         summary = f"Before the model first runs, {cost.share:.0%} of the time goes by {place_in_words(cost)}"
@@ -98,7 +96,7 @@ def _came_first(change: Change, function: Frame) -> bool:
 
 def _steps_between(change: Change, cost: Cost) -> float | None:
     """Where the steps' regular pauses are this chore: they take about as long as it does."""
-    pauses, wall = change.during.pauses, sum(end - start for start, end in change.during.spans)
+    pauses, wall = change.during.pauses, change.during.seconds
     gaps = [later.start - earlier.start for earlier, later in pairwise(pauses)]
     if len(gaps) < 2 or not change.rate_during or max(gaps) > ABOUT * min(gaps):
         return None
@@ -113,10 +111,10 @@ def _round(steps: float) -> int:
 def _own_share(change: Change, cost: Cost) -> float:
     """Less the GPU's work that the model's stacks leave over. Any line that reads a tensor may wait for that."""
     if cost.chore.of_backward and cost.share * cost.samples.total >= FEWEST_SIGHTINGS:
-        return cost.share + cost.chore.of_backward * stacks.StackCounts.of(change.during).share(in_backward)
+        return cost.share + cost.chore.of_backward * change.samples.share(in_backward)
     if cost.chore.encloses or not change.budget:
         return cost.share
-    busy = max(change.peers.gpu_use(change.during).values(), default=0.0)
+    busy = max(change.gpu_use.values(), default=0.0)
     in_model = change.budget.share(Phase.MODEL) + change.budget.share(Phase.EVALUATION)
     if cost.phase is Phase.MODEL:
         in_model -= cost.share
@@ -136,7 +134,7 @@ def _recurs(change: Change, cost: Cost) -> bool:
         bouts += has_it and not goes_on
         # A bout can begin in one profile and end in another, but must fill those between.
         goes_on = is_all_it or (has_it and not goes_on)
-    steps = sum(end - start for start, end in change.during.spans) * (change.rate_during or 0.0)
+    steps = change.during.seconds * (change.rate_during or 0.0)
     # An evaluation counts steps of its own.
     is_in_every_step = (
         all(has_it for has_it, _ in seen)

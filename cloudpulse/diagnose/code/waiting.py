@@ -161,7 +161,7 @@ def lock_contention(change: Change) -> Suspect | None:
     if on_lock < 0.5 or change.kind is None or pool_does_the_work(change):
         return None
     text, pid = "See which thread it waits for, and hold the lock for less time.", change.stepper_pid
-    has_stacks = bool(stacks.StackCounts.of(change.during))
+    has_stacks = bool(change.samples)
     return Suspect(
         asleep if has_stacks or not change.has_workers else min(asleep, MEDIUM_SHARE),
         f"The main thread waits for a lock or another thread{stacks.place(change, before=', in ')}",
@@ -181,7 +181,7 @@ def waits_for_the_gil(change: Change) -> bool:
     if wakeups.during < enough and (wakeups.before is None or not wakeups.rose(ALL_GIL_WAKEUPS_PER_S)):
         return False
     # Only one thread at a time runs Python. A pool of native threads takes more, or queues.
-    demand = siblings.during + change.level(signals.JOB_WAIT) - change.level(signals.WORKER_WAIT)
+    demand = siblings.during + change.own_queueing
     return demand < 1.6 and asleep_on(change, signals.MAIN_IN_LOCK) != 0
 
 

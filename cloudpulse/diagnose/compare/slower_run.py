@@ -14,6 +14,7 @@ from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.code.advice import phase_gained
 from cloudpulse.diagnose.compare.differences import Side
 from cloudpulse.diagnose.compare.options import Sizes, bears_on_speed, with_options
+from cloudpulse.diagnose.samples import StackCounts, responsible
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.diagnose.suspect import HIGH_SHARE, MEDIUM_SHARE, Suspect
 from cloudpulse.diagnose.verdict import cause_of, judge
@@ -116,19 +117,19 @@ def _upgrade(change: Change, gains: Sequence[stacks.Gain], slow: Side, changed: 
         frame: name for frame in gained for name in slow.distributions(frame.package or "") if name in changed
     }
     seen: Counter[Upgrade] = Counter()
-    for calls, count in stacks.StackCounts.of(change.during).counts.items():
+    for calls, count in change.samples.counts.items():
         # A framework that calls back into the job's own code does not answer for what that code does.
         own = [place for place, frame in enumerate(calls) if frame.package is None]
         if inside := tuple(frame for frame in calls[own[-1] + 1 if own else 0 :] if frame in owners):
-            frame = stacks.responsible(inside)
+            frame = responsible(inside)
             entry = next(each for each in inside if owners[each] == owners[frame])
             seen[Upgrade(owners[frame], gained[frame], entry)] += count
-    if not seen or sum(seen.values()) < most / 2 * stacks.StackCounts.of(change.during).total:
+    if not seen or sum(seen.values()) < most / 2 * change.samples.total:
         return None
     first = seen.most_common(1)[0][0]
     its = {frame for frame, name in owners.items() if name == first.distribution}
     before, during = (
-        stacks.StackCounts.of(stretch).share(lambda calls: not its.isdisjoint(calls))
+        StackCounts.of(stretch).share(lambda calls: not its.isdisjoint(calls))
         for stretch in (change.before, change.during)
     )
     return replace(first, lost=change.share_of_loss(before, during))
@@ -171,12 +172,11 @@ def _upgrade_cause(change: Change, upgrade: Upgrade, fast: Side, slow: Side) -> 
 
 def _suspicious(change: Change, slow: Side, found: Sequence[Difference]) -> list[Difference]:
     """What could slow every function alike: options, hardware, settings, and a package that holds most of the time."""
-    samples = stacks.StackCounts.of(change.during)
     innermost: Counter[str] = Counter()
-    for calls, count in samples.counts.items():
+    for calls, count in change.samples.counts.items():
         if calls and calls[-1].package:
             innermost.update(dict.fromkeys(slow.distributions(calls[-1].package), count))
-    busy = {name for name, count in innermost.items() if count >= MEDIUM_SHARE * samples.total}
+    busy = {name for name, count in innermost.items() if count >= MEDIUM_SHARE * change.samples.total}
     return [
         *filter(bears_on_speed, found),
         *(each for each in found if each.kind is Aspect.HOST and each.name in HARDWARE),

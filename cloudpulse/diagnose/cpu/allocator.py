@@ -67,6 +67,5 @@ def _for_other_work(change: Change) -> float:
 
 def _new_pages_per_s(change: Change) -> float:
     """Memory that the job keeps has to be mapped once in any case."""
-    memory, seconds = change.during.signals.get(signals.JOB_RSS), change.during.spans
-    length = sum(end - start for start, end in seconds)
-    return max(memory.last - memory.first, 0.0) * PAGES_A_MB / length if memory and length else 0.0
+    memory, seconds = change.during.signals.get(signals.JOB_RSS), change.during.seconds
+    return max(memory.last - memory.first, 0.0) * PAGES_A_MB / seconds if memory and seconds else 0.0

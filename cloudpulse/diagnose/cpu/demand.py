@@ -85,7 +85,7 @@ def _knock_on(change: Change) -> float:
         return 0.0
     asleep = change.lost_waiting
     for_helpers = asleep * change.explained_by(_helpers_slowed_by(change))
-    pool_waiting = change.level(signals.JOB_WAIT) - change.level(signals.WORKER_WAIT)
+    pool_waiting = change.own_queueing
     if change.kind is None or not has_thread_pool(change) or pool_waiting < QUEUEING_CORES:
         return for_helpers
     # A pool that spins for its slowest thread is runnable most of the time.

@@ -23,7 +23,7 @@ from cloudpulse.diagnose.rule import rule
 from cloudpulse.diagnose.suspect import SECOND_PLACE, Suspect
 from cloudpulse.model import signals
 from cloudpulse.model.cause import CauseId, Evidence, Fix, Need, Part
-from cloudpulse.model.records import JobFacts, Limit, Limits
+from cloudpulse.model.records import JobFacts, Limit
 from cloudpulse.model.text import count, number
 
 # A job that fits its quota still hits it in the odd period.
@@ -91,28 +91,27 @@ def cpu_affinity(change: Change) -> Suspect | None:
     is_cramped = threads is not None and threads.during >= CRAMPED * allowed.during
     if allowed.during > 0.8 * cpus or not (was_cut or is_cramped) or cpus_are_full(change) is False:
         return None
-    limits = change.record(Limits)
-    which = f" ({limits.cpus_allowed})" if limits and limits.cpus_allowed else ""
+    which = f" ({change.limits.cpus_allowed})" if change.limits.cpus_allowed else ""
     share = lost_for_want_of_cpu(change, Part.CPU_WAIT)
     return Suspect(
         share * _weight(change, allowed, was_cut or allowed.before is None),
         f"The job is pinned to {number(round(allowed.during))} of {count(round(cpus), 'CPU')}{which}",
-        with_pool_advice(change, _unpin(change, limits)),
+        with_pool_advice(change, _unpin(change)),
         change.evidence(signals.JOB_CPUS, signals.JOB_WAIT, signals.JOB_CPU),
         removable=queued_time(change, share),
         cores=min(cpus, change.level(signals.CPU_LIMIT, math.inf)),
     )
 
 
-def _unpin(change: Change, limits: Limits | None) -> Fix:
-    site, threads = change.job.site, busy_threads(change)
+def _unpin(change: Change) -> Fix:
+    site, limits, threads = change.job.site, change.limits, busy_threads(change)
     # Slurm may pin with no cpuset, and the other CPUs are then other jobs'.
-    if site.slurm_job or (limits and limits.cpuset and limits.cpuset == limits.cpus_allowed):
+    if site.slurm_job or (limits.cpuset and limits.cpuset == limits.cpus_allowed):
         wanted = min(threads.during if threads else 0.0, change.level(signals.CPU_COUNT, math.inf))
         return remedy(Need.CPUS, site, cores=max(round(wanted), round(change.level(signals.JOB_CPUS)) + 1))
     text = "Let it use more CPUs: look for taskset, numactl, a cpuset, OMP_PROC_BIND or KMP_AFFINITY."
     job = change.record(JobFacts)
-    if not (limits and limits.cpus_online and job):
+    if not (limits.cpus_online and job):
         return Fix(text)
     unpin, pid = (
         f"taskset -a -cp {shlex.quote(limits.cpuset or limits.cpus_online)}",
@@ -142,7 +141,7 @@ def _quota_by_elimination(change: Change) -> Suspect | None:
 
 
 def _quotas(change: Change) -> tuple[Limit, ...]:
-    limits = change.record(Limits) or Limits(0.0)
+    limits = change.limits
     return limits.cpu_quotas or (
         Limit(limits.cpu_file or "", change.level(signals.CPU_LIMIT), limits.cpu_period_us),
     )
@@ -150,7 +149,7 @@ def _quotas(change: Change) -> tuple[Limit, ...]:
 
 def _quota_wanted(change: Change, beside: float = 0.0) -> int:
     """What the job's threads asked for while healthy, and in any case more than they have."""
-    file, threads = (change.record(Limits) or Limits(0.0)).cpu_file, busy_threads(change)
+    file, threads = change.limits.cpu_file, busy_threads(change)
     binding = max(
         [change.level(signals.CPU_LIMIT), *(each.value for each in _quotas(change) if each.file == file)]
     )
@@ -168,7 +167,7 @@ def raise_quota(change: Change, beside: float = 0.0) -> Fix:
         for quota in _quotas(change)
         if quota.file and quota.period_us and quota.value < cores
     ]
-    site = setter_of((change.record(Limits) or Limits(0.0)).cpu_file, change.job.site)
+    site = setter_of(change.limits.cpu_file, change.job.site)
     return remedy(Need.CPU_QUOTA, site, " && ".join(writes), cores=cores)
 
 

@@ -69,8 +69,7 @@ def _steps(change: Change, found: Sequence[Neighbour]) -> Iterator[Step]:
         pids(Rival.SESSION),
     )
     # The weight that counts may be that of all the machine's services, so it is left alone.
-    limits = change.record(Limits)
-    if limits and (spare := _spare_cpus(change, limits)):
+    if spare := _spare_cpus(change, change.limits):
         yield Step(
             "keep them to the CPUs that the job can spare (taskset prints the old list, to undo it)",
             f"{sudo}taskset -a -cp {format_cpu_list(spare)} $pid",

@@ -27,8 +27,10 @@ from cloudpulse.diagnose.remedies import (
     remedy,
 )
 from cloudpulse.diagnose.rule import rule
+from cloudpulse.diagnose.samples import StackCounts
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.diagnose.suspect import INFERRED_SHARE, MEDIUM_SHARE, SECOND_PLACE, Suspect
+from cloudpulse.diagnose.weights import totals
 from cloudpulse.model import signals
 from cloudpulse.model.cause import CauseId, Evidence, Fix, Need, Part
 from cloudpulse.model.records import Neighbour, Neighbours
@@ -181,9 +183,7 @@ def newcomers(change: Change) -> list[Neighbour]:
     before = _mean_use(change.before) if change.before else {}
     during = _mean_use(change.during)
     gains = {process: cores - before.get(process, 0.0) for process, cores in during.items()}
-    by_name: dict[str, float] = defaultdict(float)
-    for (_, name), gain in gains.items():
-        by_name[name] += max(gain, 0.0)
+    by_name = dict(totals((name, max(gain, 0.0)) for (_, name), gain in gains.items()))
     floor = MINOR_NEIGHBOUR * max(by_name.values(), default=0.0)
     latest = {
         (process.pid, process.name): process
@@ -272,7 +272,7 @@ def thread_oversubscription(change: Change) -> Suspect | None:
 def _where_its_own_threads_are(change: Change, busy: float) -> str:
     """Empty unless many of the busy threads are Python's. A library's pool has no Python stacks."""
     main, others = (
-        stacks.StackCounts.of(change.during, kind) for kind in (stacks.main_thread, stacks.other_threads)
+        StackCounts.of(change.during, kind) for kind in (stacks.main_thread, stacks.other_threads)
     )
     are_many = main and others.total > main.total * max(busy / 3, 2)
     return stacks.place(change, stacks.other_threads, ". They are Python threads, in ") if are_many else ""

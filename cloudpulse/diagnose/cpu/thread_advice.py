@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
 from cloudpulse.model import signals
 from cloudpulse.model.cause import Fix
@@ -69,8 +68,7 @@ def fewer_threads(change: Change, cores: float | None, busy: float | None) -> Fi
 
 def _library(change: Change) -> str | None:
     """The one with a pool that the job is in most, and of two in one stack the inner."""
-    samples = stacks.StackCounts.of(change.during)
-    for calls, _ in samples.counts.most_common():
+    for calls, _ in change.samples.counts.most_common():
         for frame in reversed(calls):
             if frame.package in SET_IN_CODE:
                 return frame.package

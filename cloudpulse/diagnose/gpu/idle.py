@@ -7,33 +7,23 @@ from dataclasses import replace
 
 from cloudpulse.diagnose.change import Change, NotMeasured
 from cloudpulse.diagnose.gpu.device import BUSY_PCT, HOT_C, IDLE_PSTATE, Gpu, present_gpus
+from cloudpulse.diagnose.gpu.idle_reasons import Idling, reason_for
 from cloudpulse.diagnose.job_gpus import CONTEXT_MB, IDLE_PCT, job_gpus, named
 from cloudpulse.diagnose.rule import rule
-from cloudpulse.diagnose.samples import StackCounts
 from cloudpulse.diagnose.stepping import UNUSED_PCT, Stepping
 from cloudpulse.diagnose.suspect import HIGH_SHARE, LEAST_SHARE, MEDIUM_SHARE, Suspect
 from cloudpulse.model import signals
-from cloudpulse.model.budget import Phase
-from cloudpulse.model.cause import RUN_UNDER_CLOUDPULSE, CauseId, CloserLook, Evidence, Fix, Part
-from cloudpulse.model.frames import in_backward
+from cloudpulse.model.cause import CauseId, CloserLook, Evidence, Fix, Part
 from cloudpulse.model.median import mean
-from cloudpulse.model.text import count, duration, number
+from cloudpulse.model.text import count, number
 
 # Fewer readings may all have fallen between its kernels.
 FEWEST_READINGS = 5
-# The GPUs of a model that is split by layers work one at a time, so their use adds up to about this.
-IN_TURN_PCT = (70, 115)
-# Of a step. Starting its kernels takes up to three quarters, and a wait in NCCL keeps the GPU busy.
-BEYOND_A_BACKWARD_PASS = 0.85
-SEE_WHAT_IT_WAITS_FOR = (
-    "Try more loader workers (num_workers) and pin_memory=True. If that changes nothing, try a larger batch, and "
-    "fewer .item() calls. To see what it waits for, start its next run as:"
-)
 
 
 def _maybe_idling(change: Change) -> float:
     """A GPU that is often idle is not ruled out, though it was little busier before."""
-    return 1 - min(change.peers.gpu_use(change.during).values(), default=1.0)
+    return 1 - min(change.gpu_use.values(), default=1.0)
 
 
 @rule(CauseId.GPU_UNUSED, signals.GPU_UTIL, unseen=_maybe_idling, often_effect=True)
@@ -63,43 +53,15 @@ def _working(stepping: Stepping) -> list[str]:
 def _mostly_idle(change: Change, stepping: Stepping) -> Suspect | None:
     if (idle := idle_share(stepping)) is None:
         return None
-    gpus, rhythm, budget = _working(stepping), stepping.rhythm, change.budget
+    gpus = _working(stepping)
     idle_throughout = 1 - mean(Gpu(change, gpu).level(signals.GPU_UTIL) for gpu in gpus) / 100
+    why, fix = reason_for(Idling(change, stepping, len(gpus), idle, idle_throughout))
     summary = f"{named(gpus)} {'are' if gpus[1:] else 'is'} idle {idle:.0%} of the time while the job trains"
-    fix = Fix(SEE_WHAT_IT_WAITS_FOR, RUN_UNDER_CLOUDPULSE)
-    if rhythm and rhythm.share >= idle / 2:
-        summary += f", and once in {rhythm.period} steps it waits about {duration(rhythm.seconds)}"
-        fix = Fix(
-            f"See what the loop does every {rhythm.period} steps, such as logging, saving or an optimizer on the CPU, "
-            f"and do it less often. If its loader has {rhythm.period} workers, raise num_workers."
-        )
-    elif stepping.share < 1 / 2 < idle_throughout and change.rate_during:
-        between = f"{1 - stepping.share:.0%} of the time goes by between runs of steps"
-        fix = replace(
-            fix, text=f"{between}: set persistent_workers=True, and evaluate and save less often. {fix.text}"
-        )
-    elif gpus[1:] and IN_TURN_PCT[0] <= 100 * (1 - idle) * len(gpus) <= IN_TURN_PCT[1]:
-        turns = 'If the model is split by layers (device_map="auto"), its GPUs take turns: use DDP or FSDP.'
-        fix = replace(fix, text=f"{turns} {fix.text}")
-    elif change.peers and StackCounts.of(change.during).share(in_backward) >= BEYOND_A_BACKWARD_PASS:
-        summary += (
-            ": the backward pass waits, most likely while the ranks exchange gradients through the host"
-        )
-        fix = Fix(
-            'Use init_process_group("nccl"), with a GPU for each rank, or accumulate gradients under no_sync().'
-        )
-    elif budget and budget.samples and budget.share(Phase.MODEL) - (1 - idle) >= idle / 2:
-        summary += ": the model's Python code cannot start kernels fast enough"
-        fix = Fix(
-            'Give each kernel more work with a larger batch, or use torch.compile(mode="reduce-overhead").'
-        )
-    elif budget and budget.samples:
-        fix = Fix("Shorten what the budget shows beside the model, or do it while the GPU works.")
     shown = tuple(
         Evidence(signals.for_device(signals.GPU_UTIL, gpu), None, stepping.gpu_use[gpu].mean) for gpu in gpus
     )
     # Its evaluations may keep the GPU busy, and would then take as long as before.
-    return Suspect(min(idle, idle_throughout), summary, fix, shown, indirect=True)
+    return Suspect(min(idle, idle_throughout), summary + why, fix, shown, indirect=True)
 
 
 def _held_unused(change: Change, stepping: Stepping) -> Suspect | None:

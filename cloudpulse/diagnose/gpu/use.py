@@ -32,7 +32,7 @@ def _use_of(change: Change, gpu: str) -> GpuUse | None:
         change.host_name,
         gpu,
         models.get(gpu),
-        sum(end - start for start, end in change.during.spans),
+        change.during.seconds,
         min(max(use, 0.0), 100.0),
         used,
         100 * used / size if used is not None and size else peak(signals.GPU_MEM_FULL),

@@ -38,7 +38,7 @@ def _maybe_on_the_network(change: Change) -> float:
     if not change.has_workers:
         return max(on_a_socket, remote)
     # It may wait for workers that wait too, with no stack of theirs to say for what.
-    is_unseen = workers_are_idle(change) and not stacks.StackCounts.of(change.during, stacks.workers)
+    is_unseen = workers_are_idle(change) and not change.worker_samples
     return max(change.lost_to(*SLEEP) * is_unseen, remote)
 
 

@@ -29,7 +29,7 @@ from cloudpulse.model import signals
 from cloudpulse.model.budget import Phase
 from cloudpulse.model.cause import CauseId, Fix, Need, Part
 from cloudpulse.model.frames import Calls, phase_of
-from cloudpulse.model.records import Call, Limits
+from cloudpulse.model.records import Call
 from cloudpulse.model.text import number
 
 # A disk that is busy for less of the time is not what the job waits for.
@@ -105,7 +105,7 @@ def _describe_limit(change: Change) -> tuple[str, Fix, tuple[str, ...]] | None:
         (signals.IOPS_LIMIT, iops, "disk operations a second", signals.DISK_READ_IOPS),
     ):
         if (limit := change.get(name)) and used >= limit.during / 2:
-            file = (change.record(Limits) or Limits(0.0)).io_file
+            file = change.limits.io_file
             site = setter_of(file, change.job.site)
             return (
                 f"The job's cgroup is limited to {number(limit.during)} {what}",

@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 from cloudpulse.diagnose.budget import uses_a_gpu
-from cloudpulse.diagnose.ranks.lag import in_words
 from cloudpulse.diagnose.ranks.view import RankView, named, owned, world_size_of
 from cloudpulse.diagnose.samples import place_of
 from cloudpulse.diagnose.unknown import held_from_outside
@@ -38,7 +37,7 @@ class Stand(NamedTuple):
     waits: bool = False
 
     def __str__(self) -> str:
-        return f"{self.state}, at {in_words(self.where)}" if self.where else self.state
+        return f"{self.state}, at {self.where.in_words}" if self.where else self.state
 
     def is_like(self, other: Stand) -> bool:
         """By what is told of them, since paths differ from host to host."""
@@ -148,7 +147,7 @@ def _own_cause(view: RankView, stand: Stand) -> Cause:
         )
     assert stand.where, "Only a stopped rank stands nowhere."
     if cause is None or cause.id is CauseId.UNKNOWN or cause.confidence is Confidence.LOW:
-        fix = Fix(f"See what keeps it in {in_words(stand.where)}.")
+        fix = Fix(f"See what keeps it in {stand.where.in_words}.")
         subject = f"`{stand.where.name}`"
         return Cause(
             CauseId.JOB_CODE, Confidence.HIGH, f"It is {stand}", fix, where=stand.where, subject=subject

@@ -166,7 +166,7 @@ def by_difference(lag: Lag) -> Cause:
             return Cause(
                 CauseId.INPUT_STARVATION if phase is Phase.DATA else CauseId.JOB_CODE,
                 Confidence.HIGH if more[key] >= STANDS_OUT_BY else Confidence.MEDIUM,
-                f"{in_words(where)} takes {own[key]:.0%} of its time, and {usual.get(key, 0.0):.0%} of the next rank's",
+                f"{where.in_words} takes {own[key]:.0%} of its time, and {usual.get(key, 0.0):.0%} of the next rank's",
                 Fix("Make that faster, or share that work evenly among the ranks."),
                 where=where,
                 subject=None if phase is Phase.DATA else f"`{function.name}`",
@@ -215,7 +215,3 @@ def _by_function(view: RankView) -> Mapping[tuple[Place, Phase], float]:
     phase_of = phases_in(view.change.during)
     seen = view.stacks.tally(lambda calls: (_function(calls), phase_of(calls)), _is_work)
     return {key: count / view.stacks.total for key, count in seen if view.stacks}
-
-
-def in_words(where: Place) -> str:
-    return f"`{where.name}` ({PurePath(where.file).name}{f':{where.line}' if where.line else ''})"

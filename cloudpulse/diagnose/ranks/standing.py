@@ -170,5 +170,5 @@ def taking_turns(views: Sequence[RankView]) -> Cause | None:
 
 def _exchange(change: Change) -> float:
     """Gloo's threads are busy while they exchange, and ranks that queue for a CPU take turns for that reason."""
-    queued = change.level(signals.JOB_WAIT) - change.level(signals.WORKER_WAIT)
+    queued = change.own_queueing
     return change.level(signals.SIBLING_CPU) + queued + change.shares_during.get(Part.STOLEN, 0.0)
