@@ -31,19 +31,17 @@ def _note(columns: Sequence[ColumnReading]) -> list[str]:
     columns = sorted(columns, key=lambda each: not each.how)
     read = [_told(each) for each in columns if each.how or each.signal not in (None, each.column)]
     unknown = [quoted(each.column) for each in columns if not each.is_understood and not each.how]
-    parts = [_listed("Columns", read, "; ")] * bool(read) + [_listed("Not understood", unknown, ", ")] * bool(
-        unknown
-    )
+    lists = (("Columns", read, "; "), ("Not understood", unknown, ", "))
+    parts = [
+        f"{title}: {some_of([*dict.fromkeys(items)], MOST_TOLD, joint)}."
+        for title, items, joint in lists
+        if items
+    ]
     return [" ".join([*parts, "--column NAME=SIGNAL corrects one."])] if parts else []
-
-
-def _listed(title: str, items: Sequence[str], joint: str) -> str:
-    return f"{title}: {some_of(list(dict.fromkeys(items)), MOST_TOLD, joint)}."
 
 
 def _told(each: ColumnReading) -> str:
     if each.signal is None:
         return f"{quoted(each.column)} was not used ({each.how})"
-    return f"{quoted(each.column)} is {signals.describe(each.signal).label}" + f", {each.how}" * bool(
-        each.how
-    )
+    told = f"{quoted(each.column)} is {signals.describe(each.signal).label}"
+    return f"{told}, {each.how}" if each.how else told

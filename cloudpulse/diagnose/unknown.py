@@ -8,9 +8,7 @@ from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.code.waiting import WATCH_EACH_RANK, lost_to_unseen_sleep
 from cloudpulse.diagnose.companions import moved_with
 from cloudpulse.diagnose.io.memory import memory_strain
-from cloudpulse.diagnose.remedies import (
-    remedy,
-)
+from cloudpulse.diagnose.remedies import remedy
 from cloudpulse.diagnose.stacks import hot_function, place
 from cloudpulse.diagnose.suspect import HIGH_SHARE, Suspect
 from cloudpulse.model import signals

@@ -7,9 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cloudpulse.diagnose.io.memory import raise_memory_limit
-from cloudpulse.diagnose.remedies import (
-    remedy,
-)
+from cloudpulse.diagnose.remedies import remedy
 from cloudpulse.model.cause import Fix, Need
 from cloudpulse.model.ending import Ending
 from cloudpulse.model.records import Limits

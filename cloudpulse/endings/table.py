@@ -9,14 +9,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
-from cloudpulse.diagnose.remedies import (
-    ASK_THE_KERNEL,
-    IN_A_POD,
-    IN_DOCKER,
-    IN_SLURM,
-    RESUME,
-    remedy,
-)
+from cloudpulse.diagnose.remedies import ASK_THE_KERNEL, IN_A_POD, IN_DOCKER, IN_SLURM, RESUME, remedy
 from cloudpulse.model.cause import Fix, Need
 from cloudpulse.model.ending import Ending, EndingId
 from cloudpulse.model.site import Site

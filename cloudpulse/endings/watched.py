@@ -6,11 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from cloudpulse.diagnose.gpu.fault import APPLICATION_XIDS, REPORT_THE_GPU
-from cloudpulse.diagnose.remedies import (
-    IN_SLURM,
-    placed,
-    remedy,
-)
+from cloudpulse.diagnose.remedies import IN_SLURM, placed, remedy
 from cloudpulse.endings.first_cause import SENDERS, first_cause
 from cloudpulse.endings.memory import out_of_memory, peak_before
 from cloudpulse.endings.output import ending_in

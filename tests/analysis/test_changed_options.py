@@ -106,3 +106,8 @@ def test_longer_sequences_count_where_only_the_samples_are_printed(compared):
     printed = (HEALTHY | {"items_per_step": 32}, {FORWARD: 50})
     found = compared((20, {"--seq-len": "512"}, *printed), (11, {"--seq-len": "1024"}, *printed))
     assert not found["slowdown"]
+
+
+def test_a_batch_a_hundred_times_larger_is_told_in_plain_digits(compared):
+    found = compared((200, {"--batch-size": "1"}), (10, {"--batch-size": "128"}))
+    assert found["verdict"].startswith("B's steps are 128x as large")

@@ -7,15 +7,13 @@ import math
 from cloudpulse.diagnose.balances import EMPTY_CREDITS
 from cloudpulse.diagnose.checks.health import NO_EC2, Answer, Grade, Machine, grade
 from cloudpulse.diagnose.cpu.demand import usable_cores
-from cloudpulse.diagnose.cpu.sharing import describe_neighbours, newcomers
+from cloudpulse.diagnose.cpu.neighbours import describe_neighbours, newcomers
 from cloudpulse.diagnose.cpu.thread_advice import thread_settings
 from cloudpulse.diagnose.ec2.commands import leave_flex, switch_to_unlimited
 from cloudpulse.diagnose.ec2.credit_state import credit_mode
 from cloudpulse.diagnose.ec2.ebs import EBS_BALANCES, EMPTY_PCT
 from cloudpulse.diagnose.forecast import credits_left
-from cloudpulse.diagnose.remedies import (
-    remedy,
-)
+from cloudpulse.diagnose.remedies import remedy
 from cloudpulse.diagnose.split import stolen_share
 from cloudpulse.model import signals
 from cloudpulse.model.burstable import flex_limit, is_burstable, is_flex, may_burst

@@ -14,6 +14,7 @@ from cloudpulse.diagnose.code.waiting import (
     asleep_on,
     lost_asleep,
     pool_does_the_work,
+    sleeps_in_poll,
     waits_for_the_gil,
 )
 from cloudpulse.diagnose.rule import rule
@@ -61,19 +62,10 @@ def input_starvation(change: Change) -> Suspect | None:
         return None
     elif (stacks.lost_in(change, frames.in_an_event_loop) or 0.0) >= SLEEP_SHARE and not change.has_workers:
         return _awaited_input(change, share)
-    elif not change.get(signals.WORKERS) and in_loader is None:
-        raise NotMeasured
-    elif not change.has_workers or (in_loader is not None and not _reads_from_workers(change)):
+    elif not _sleeps_for_its_workers(change, in_loader):
         return None
-    elif (asleep_on(change, signals.MAIN_IN_POLL) or 0.0) < 0.5:
-        # With pinned memory a thread of the job reads the workers' pipes, and the main thread waits on a lock.
-        indirect = True
-        if waits_for_the_gil(change) or asleep_on(change, signals.MAIN_IN_LOCK) == 0:
-            return None
-        if not change.kind and (
-            workers_are_idle(change) or wait_for_pinned_batches(change.during) < SLEEP_SHARE
-        ):
-            return None
+    else:
+        indirect = not sleeps_in_poll(change)
     advice = advise(change, share * (1 - (change.speed_left or 0.0)), loading)
     return Suspect(
         share,
@@ -85,6 +77,22 @@ def input_starvation(change: Change) -> Suspect | None:
         where=advice.where,
         removable=advice.removable,
         samples=samples,
+    )
+
+
+def _sleeps_for_its_workers(change: Change, in_loader: float | None) -> bool:
+    """Of a job that sleeps, where neither stacks nor its log show a loader."""
+    if not change.get(signals.WORKERS) and in_loader is None:
+        raise NotMeasured
+    if not change.has_workers or (in_loader is not None and not _reads_from_workers(change)):
+        return False
+    if sleeps_in_poll(change):
+        return True
+    # With pinned memory a thread of the job reads the workers' pipes, and the main thread waits on a lock.
+    if waits_for_the_gil(change) or asleep_on(change, signals.MAIN_IN_LOCK) == 0:
+        return False
+    return bool(change.kind) or (
+        not workers_are_idle(change) and wait_for_pinned_batches(change.during) >= SLEEP_SHARE
     )
 
 
@@ -159,4 +167,4 @@ def _reads_from_workers(change: Change) -> bool:
     if change.kind is None and (stacks.lost_in(change, _is_loading) or 0.0) >= LEAST_SHARE:
         # The loader that it waits for is its evaluation's.
         return False
-    return (asleep_on(change, signals.MAIN_IN_POLL) or 0.0) >= 0.5 and (elsewhere or 0.0) < SLEEP_SHARE
+    return sleeps_in_poll(change) and (elsewhere or 0.0) < SLEEP_SHARE

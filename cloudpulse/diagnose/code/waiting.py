@@ -42,6 +42,11 @@ def asleep_on(change: Change, signal: str) -> float | None:
     return min(seen.mean / 100 / asleep, 1.0)
 
 
+def sleeps_in_poll(change: Change) -> bool:
+    """For most of its sleep, as on a pipe or a socket."""
+    return (asleep_on(change, signals.MAIN_IN_POLL) or 0.0) >= 0.5
+
+
 def lost_to_unseen_sleep(change: Change) -> float:
     """The share of the lost time in which the kernel did not show what the main thread slept on."""
     is_seen = asleep_on(change, signals.MAIN_IN_POLL) is not None

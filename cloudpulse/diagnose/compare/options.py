@@ -13,6 +13,7 @@ from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.model.cause import LARGER_STEPS, Cause, CauseId, Confidence, Fix
 from cloudpulse.model.comparison import Aspect, Difference
 from cloudpulse.model.signals import STEP_SIZE
+from cloudpulse.model.text import number
 
 # A step's work grows with these, by this power of the value. Evaluation's own are no part of a step.
 _SAMPLES = re.compile(r"batch_?size|(^|_)(bs|bsz|b|batch)$|accum")
@@ -73,7 +74,7 @@ def _larger_steps(
     return Cause(
         CauseId.JOB_CODE,
         Confidence.HIGH,
-        f"{slow}'s steps are {grown:.2g}x as large ({listed(sizes)}), so it gets {outcome} done a second",
+        f"{slow}'s steps are {number(round(grown, 1))}x as large ({listed(sizes)}), so it gets {outcome} done a second",
         Fix(
             f"Nothing in the code needs mending. To compare like with like, run {slow} with {fast}'s {sizes[0].name}."
         ),

@@ -39,6 +39,11 @@ def swamps_the_machine(change: Change) -> bool:
     return threads is not None and cpus is not None and threads.during > 2 * THREADS_A_CORE * cpus.during
 
 
+def multiplied_its_threads(change: Change) -> bool:
+    threads = busy_threads(change)
+    return threads is not None and threads.rose(2.0, times=4.0) and swamps_the_machine(change)
+
+
 def is_queueing(change: Change) -> bool:
     return change.of(signals.JOB_WAIT).rose(QUEUEING_CORES, times=1.3)
 

@@ -15,10 +15,7 @@ from cloudpulse.diagnose.cpu.demand import (
     swamps_the_machine,
     with_pool_advice,
 )
-from cloudpulse.diagnose.remedies import (
-    remedy,
-    setter_of,
-)
+from cloudpulse.diagnose.remedies import remedy, setter_of
 from cloudpulse.diagnose.rule import rule
 from cloudpulse.diagnose.suspect import SECOND_PLACE, Suspect
 from cloudpulse.model import signals

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.cpu.demand import busy_threads
-from cloudpulse.diagnose.remedies import (
-    remedy,
-)
+from cloudpulse.diagnose.remedies import remedy
 from cloudpulse.model.cause import Fix, Need
 from cloudpulse.model.records import Limits, Neighbour, Neighbours, Rival
 from cloudpulse.model.text import format_cpu_list, parse_cpu_list

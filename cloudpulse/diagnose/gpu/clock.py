@@ -40,27 +40,9 @@ def lowered_clock(gpu: Gpu) -> Suspect | None:
         raise NotMeasured
     if not (heat or brake) and _follows_its_load(gpu):
         return None
-    if clock is None:
-        if not (heat or brake):
-            return None
-        share, what = HIGH_SHARE, "is slowed"
-    elif clock.before is not None:
-        if not clock.fell(to=CLOCK_FELL_TO):
-            return None
-        share = max(
-            gpu.change.explained_by(clock.before / max(clock.during, 1.0)), HIGH_SHARE * (heat or brake)
-        )
-        what = f"fell from {number(clock.before)} to {number(clock.during)} MHz"
-    else:
-        below = clock.during / top if top else None
-        if not (
-            (heat or brake)
-            if below is None
-            else below < (CLOCK_FELL_TO if hot or brake else _lowest_healthy_clock(gpu))
-        ):
-            return None
-        share = max(gpu.change.explained_by(1 / max(below, 0.01)) if below else 0.0, MEDIUM_SHARE)
-        what = f"is held at {number(clock.during)}{f' of {number(top)}' if top else ''} MHz"
+    if not (fall := _fall(gpu, heat or brake, hot)):
+        return None
+    share, what = fall
     why, fix = _why_throttled(gpu, hot, brake)
     shown = (
         (signals.GPU_TEMP, signals.GPU_HEAT_SLOWDOWN) if hot else (signals.GPU_POWER_CAP, signals.GPU_POWER)
@@ -73,6 +55,24 @@ def lowered_clock(gpu: Gpu) -> Suspect | None:
         evidence,
         removable=gpu.awaited * (1 - clock.during / top) if clock and top else None,
     )
+
+
+def _fall(gpu: Gpu, is_flagged: bool, hot: bool) -> tuple[float, str] | None:
+    """The share of the lost time that the clock explains, and what it did: by its earlier level, or else its top."""
+    clock, top = gpu.get(signals.GPU_CLOCK), gpu.level(signals.GPU_MAX_CLOCK)
+    if clock is None:
+        return (HIGH_SHARE, "is slowed") if is_flagged else None
+    if clock.before is not None:
+        share = max(gpu.change.explained_by(clock.before / max(clock.during, 1.0)), HIGH_SHARE * is_flagged)
+        what = f"fell from {number(clock.before)} to {number(clock.during)} MHz"
+        return (share, what) if clock.fell(to=CLOCK_FELL_TO) else None
+    if not top:
+        return (MEDIUM_SHARE, f"is held at {number(clock.during)} MHz") if is_flagged else None
+    left = clock.during / top
+    if left >= (CLOCK_FELL_TO if hot or is_flagged else _lowest_healthy_clock(gpu)):
+        return None
+    share = gpu.change.explained_by(1 / max(left, 0.01)) if left else 0.0
+    return max(share, MEDIUM_SHARE), f"is held at {number(clock.during)} of {number(top)} MHz"
 
 
 def _follows_its_load(gpu: Gpu) -> bool:
@@ -95,9 +95,8 @@ def _follows_its_load(gpu: Gpu) -> bool:
     if power is None or power.fell(to=0.9):
         return False
     # The same work at a lower clock takes less power. With no reasons to go by, as much power means more work.
-    return (at_cap or not gpu.get(signals.GPU_POWER_SLOWDOWN)) and clock.during >= _lowest_healthy_clock(
-        gpu
-    ) * gpu.level(signals.GPU_MAX_CLOCK, clock.before)
+    lowest = _lowest_healthy_clock(gpu) * gpu.level(signals.GPU_MAX_CLOCK, clock.before)
+    return (at_cap or not gpu.get(signals.GPU_POWER_SLOWDOWN)) and clock.during >= lowest
 
 
 def _why_throttled(gpu: Gpu, hot: bool, brake: bool) -> tuple[str, Fix]:

@@ -42,7 +42,7 @@ FIGURES = {
 
 def model_of(now: Change, index: str) -> str:
     gpus = now.record(Gpus)
-    return gpus.names[int(index)] if gpus and int(index) < len(gpus.names) else ""
+    return next((name for place, name in enumerate(gpus.names if gpus else ()) if str(place) == index), "")
 
 
 def published_for(now: Change, index: str) -> Figures:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from cloudpulse.diagnose.change import Change
+from cloudpulse.diagnose.gpu.published import model_of
 from cloudpulse.model import signals
-from cloudpulse.model.records import Gpus
 from cloudpulse.model.report import GpuUse
 
 
@@ -25,13 +25,11 @@ def _use_of(change: Change, gpu: str) -> GpuUse | None:
 
     if (use := mean(signals.GPU_UTIL)) is None:
         return None
-    listed = change.record(Gpus)
-    models = {str(index): name for index, name in enumerate(listed.names if listed else ())}
     used, size = peak(signals.GPU_MEM_USED), peak(signals.GPU_MEM_TOTAL)
     return GpuUse(
         change.host_name,
         gpu,
-        models.get(gpu),
+        model_of(change, gpu) or None,
         change.during.seconds,
         min(max(use, 0.0), 100.0),
         used,

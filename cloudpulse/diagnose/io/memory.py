@@ -6,10 +6,7 @@ import math
 import shlex
 
 from cloudpulse.diagnose.change import Change
-from cloudpulse.diagnose.remedies import (
-    remedy,
-    setter_of,
-)
+from cloudpulse.diagnose.remedies import remedy, setter_of
 from cloudpulse.diagnose.rule import rule
 from cloudpulse.diagnose.storage_wait import lost_to_io
 from cloudpulse.diagnose.suspect import LEAST_SHARE, MEDIUM_SHARE, Suspect

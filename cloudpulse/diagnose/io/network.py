@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import SLEEP, Change
-from cloudpulse.diagnose.code.waiting import SLEEP_SHARE, asleep_on, spinning_gpu
+from cloudpulse.diagnose.code.waiting import SLEEP_SHARE, asleep_on, sleeps_in_poll, spinning_gpu
 from cloudpulse.diagnose.rule import rule
 from cloudpulse.diagnose.stacks import lost_without_stacks
 from cloudpulse.diagnose.storage_wait import lost_to_io
@@ -70,9 +70,7 @@ def network(change: Change) -> Suspect | None:
             indirect=asleep is None or (for_peers and not spinning_gpu(change)),
         )
     # A socket with no worker behind it can only be another program's.
-    is_alone = (
-        change.level(signals.WORKERS, 1.0) < 0.5 and (asleep_on(change, signals.MAIN_IN_POLL) or 0.0) >= 0.5
-    )
+    is_alone = change.level(signals.WORKERS, 1.0) < 0.5 and sleeps_in_poll(change)
     if waiting < SLEEP_SHARE and (for_peers or not (is_alone and traffic and uses_it)):
         return None
     if change.kind is None and waiting:

@@ -10,10 +10,7 @@ from cloudpulse.diagnose.code.advice import BY_PHASE
 from cloudpulse.diagnose.code.standing import is_a_chores_wait
 from cloudpulse.diagnose.code.waiting import lost_to_unseen_sleep
 from cloudpulse.diagnose.ec2.ebs import fixed_limit
-from cloudpulse.diagnose.remedies import (
-    remedy,
-    setter_of,
-)
+from cloudpulse.diagnose.remedies import remedy, setter_of
 from cloudpulse.diagnose.rule import rule
 from cloudpulse.diagnose.storage_wait import (
     TOTAL_IOPS,
