@@ -1,4 +1,4 @@
-# One agent on each node. docs/schedulers.md says what each right buys.
+# One agent on each node.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -19,6 +19,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: cloudpulse}
     spec:
+      # To see the jobs' processes.
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -34,9 +35,10 @@ spec:
           image: IMAGE
           args: [watch, --all, --output, /var/lib/cloudpulse, --prometheus, "0.0.0.0:9464", --quiet]
           env:
+            # Reports and metrics name the node, and not this pod.
             - name: CLOUDPULSE_HOST
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            # Every GPU shows in NVML, and none is claimed.
+            # Every GPU shows in NVML, and none is claimed, where NVIDIA's runtime accepts this from such a pod.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
           ports:
             - {name: metrics, containerPort: 9464}
@@ -56,8 +58,10 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
+            # The jobs' steps, errors and names.
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
             - {name: log-links, mountPath: /var/log/containers, readOnly: true}
+            # Throttling, memory limits and OOM kills.
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
             - {name: recordings, mountPath: /var/lib/cloudpulse}
       volumes:

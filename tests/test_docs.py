@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from cloudpulse.cli import COMMANDS, main
@@ -15,13 +16,22 @@ def test_the_signals_page_matches_the_catalog():
     assert (ROOT / "docs/signals.md").read_text() == table.stdout
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_option_is_in_the_manual(name):
-    manual = (ROOT / "docs/commands.md").read_text()
-    options = [
-        param.opts[0] for param in main.get_command(None, name).params if param.opts[0].startswith("--")
-    ]
-    assert [option for option in options if option not in manual] == []
+def options_of(command):
+    return [param for param in main.get_command(None, command).params if isinstance(param, click.Option)]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_explains_every_option(command):
+    assert [option.name for option in options_of(command) if not option.help] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_manuals_examples_use_options_that_their_command_has(command):
+    manual = "\n".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    examples = re.findall(rf"cloudpulse {command}\b(.*?)(?: -- |[`#|\n])", manual)
+    shown = set(re.findall(r" (--?[a-z][\w-]*)", " ".join(examples)))
+    assert examples
+    assert shown <= {name for option in options_of(command) for name in option.opts}
 
 
 def anchors_of(page):
