@@ -11,7 +11,7 @@ from pathlib import Path
 from cloudpulse.analysis.ending import in_hindsight
 from cloudpulse.analysis.gpus import with_job_gpus
 from cloudpulse.analysis.one_run import detect, report_on
-from cloudpulse.analysis.throughput import EPOCH, Throughput, noise, throughput
+from cloudpulse.analysis.throughput import Throughput, noise, throughput
 from cloudpulse.detect.scale import SENSITIVITY
 from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.compare.differences import Side, differences
@@ -31,6 +31,7 @@ from cloudpulse.model.report import JobSummary
 from cloudpulse.model.run import Progress, Run
 from cloudpulse.model.signals import STEP_SIZE
 from cloudpulse.model.text import count, duration, number
+from cloudpulse.steps.mark import EPOCH
 
 # What logs call one turn of the training loop.
 ONE_STEP = frozenset({"it", "iter", "iteration", "step", "batch", "update"})

@@ -35,10 +35,7 @@ Group = list[tuple[Episode, int]]
 def analyze_ranks(runs: Sequence[Run], sensitivity: float) -> Report:
     runs = [with_job_gpus(run) for run in runs]
     ranks = ranks_of(runs)
-    # The ranks of one recording share its steps.
-    firsts = {id(run.progress): run for run in reversed(runs)}
-    by_steps = {steps: detect(run, sensitivity) for steps, run in firsts.items()}
-    detections = [by_steps[id(run.progress)] for run in runs]
+    detections = _detections(runs, sensitivity)
     groups = _overlapping([(e, n) for n, found in enumerate(detections) if found for e in found.episodes])
     # The rank that lost the most time stands for the run's rate.
     lost = [
@@ -50,11 +47,10 @@ def analyze_ranks(runs: Sequence[Run], sensitivity: float) -> Report:
         replace(_fullest(group), start=group[0][0].start, end=max(episode.end for episode, _ in group))
         for group in groups
     ]
+    if not groups and runs[lead].progress is None and (wait := first_step_awaited(runs[lead])):
+        groups = [[(wait, lead)]]
     views = [_views(number, group, runs, ranks) for number, group in enumerate(groups, start=1)]
     incidents = [_incident(seen, group, runs) for seen, group in zip(views, groups, strict=True)]
-    if not groups and runs[lead].progress is None and (wait := first_step_awaited(runs[lead])):
-        views = [_views(1, [(wait, lead)], runs, ranks)]
-        incidents = [_incident(views[0], [(wait, lead)], runs)]
     # Ranks keep in step, so one that prints none has the others' steps.
     stepping = [run if run.progress else replace(run, progress=runs[lead].progress) for run in runs]
     findings = _findings(stepping, ranks, episodes, report.progress.median_rate if report.progress else None)
@@ -95,6 +91,13 @@ def analyze_ranks(runs: Sequence[Run], sensitivity: float) -> Report:
         runs=(runs[lead], *runs[:lead], *runs[lead + 1 :]),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def _detections(runs: Sequence[Run], sensitivity: float) -> list[Detection | None]:
+    """The ranks of one recording share its steps, which are searched once."""
+    firsts = {id(run.progress): run for run in reversed(runs)}
+    by_steps = {steps: detect(run, sensitivity) for steps, run in firsts.items()}
+    return [by_steps[id(run.progress)] for run in runs]
 
 
 def _is(row: RankSummary, rank: Rank) -> bool:

@@ -15,11 +15,12 @@ from cloudpulse.analysis.ending import ended
 from cloudpulse.analysis.run_list import Inquiry, listed
 from cloudpulse.analysis.timeline import timeline
 from cloudpulse.detect.scale import SENSITIVITY
+from cloudpulse.diagnose.ranks.straggler import UNTOLD
 from cloudpulse.importers.grouping import SKEW_S, RunPart
 from cloudpulse.importers.join import join
 from cloudpulse.importers.spans import span_of
 from cloudpulse.importers.stores.notes import stored_runs
-from cloudpulse.model.cause import CauseId, Confidence
+from cloudpulse.model.cause import Confidence
 from cloudpulse.model.ending import EndingId
 from cloudpulse.model.episode import Kind
 from cloudpulse.model.report import Incident, Report
@@ -28,8 +29,6 @@ from cloudpulse.model.run_list import RunList
 from cloudpulse.model.savings import priced
 from cloudpulse.model.told import Told
 
-# What a host says when the cause is on another.
-ELSEWHERE = (CauseId.STRAGGLER, CauseId.UNKNOWN)
 # Series by the minute date a change of level to about this.
 SHIFT_DATED_S = 120
 # Of so few, the median may be one that is part slow and part well.
@@ -147,11 +146,11 @@ def _blamed(
     def doubt(pair: tuple[Incident, Run]) -> tuple[bool, int, bool, float]:
         cause = pair[0].causes[0]
         sureness = list(Confidence).index(cause.confidence)
-        return cause.id in ELSEWHERE, sureness, not cause.id.is_outside, -pair[0].lost_seconds
+        return cause.id in UNTOLD, sureness, not cause.id.is_outside, -pair[0].lost_seconds
 
     incident, run = min(group, key=doubt)
     cause = incident.causes[0]
-    if cause.id in ELSEWHERE:
+    if cause.id in UNTOLD:
         # Other hosts' series, or the instance's own metrics, may show what no watcher could.
         beside = (each for each in seen if _overlap(_span(each), _span(incident)))
         limits = (each.causes[0] for each in beside if each.causes[0].id.is_outside)

@@ -12,11 +12,11 @@ import numpy as np
 from cloudpulse.detect.trace import Trace, build_trace
 from cloudpulse.model.episode import Episode, Kind
 from cloudpulse.model.run import Progress, Span
+from cloudpulse.steps.mark import EPOCH
 
 if TYPE_CHECKING:
     from cloudpulse.model.run import Flags, Floats
 
-EPOCH = "epoch"
 # Epochs of the same work take the same time, to within this share.
 LIKE_EPOCHS = 0.04
 # Warm-up lies within this share of the steps, and is slower than this share of the rate that follows.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cloudpulse.model.cause import Cause
 from cloudpulse.model.report import Incident, Report
 from cloudpulse.model.status import Status
+from cloudpulse.model.units import HOUR
 
 if TYPE_CHECKING:
     from cloudpulse.model.comparison import Comparison
@@ -62,4 +63,4 @@ def with_savings(
 
 
 def cost(seconds: float | None, hourly_cost: float | None) -> float | None:
-    return None if seconds is None or hourly_cost is None else seconds / 3600 * hourly_cost
+    return None if seconds is None or hourly_cost is None else seconds / HOUR * hourly_cost

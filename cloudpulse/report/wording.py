@@ -234,8 +234,9 @@ def untold_place(cause: Cause | Ending) -> str | None:
     where = cause.where
     if where is None:
         return None
-    spot = PurePath(where.file).name + (f":{where.line}" if where.line else "")
-    return None if spot in cause.summary or (cause.fix and spot in cause.fix.text) else place(where)
+    return (
+        None if where.spot in cause.summary or (cause.fix and where.spot in cause.fix.text) else place(where)
+    )
 
 
 def time_shares(shares: Mapping[Part, float]) -> str:

@@ -13,19 +13,12 @@ from cloudpulse.diagnose.stretch import Stretch, Summary
 from cloudpulse.model import signals
 from cloudpulse.model.comparison import Aspect, Difference
 from cloudpulse.model.records import Gpus, HostFacts, Instance, JobFacts, Notice, Records
+from cloudpulse.model.series import LIMITS
 
 # Of a signal's larger level: a smaller move is not worth a look.
 LEAST_MOVE = 0.25
 # By unit, a move that is too small to matter, however many times the level it is.
 TRIFLES = {"%": 5.0, "cores": 0.1, "MB": 64.0, "MB/s": 1.0, "/s": 100.0, "ms": 2.0}
-# These are empty where there is no limit, so one that only one run has is a difference.
-LIMITS = (
-    signals.CPU_LIMIT,
-    signals.MEMORY_LIMIT,
-    signals.READ_LIMIT,
-    signals.WRITE_LIMIT,
-    signals.IOPS_LIMIT,
-)
 # As facts of the machine, or as the rate.
 TOLD_ELSEWHERE = (signals.MEM_TOTAL, signals.CPU_COUNT, signals.TOKEN_RATE, signals.SAMPLE_RATE)
 # These say which job it is, and nothing of how it works.
@@ -139,6 +132,7 @@ def _moved_signals(a: Stretch, b: Stretch) -> list[Difference]:
         if name in a.signals and name in b.signals:
             move = _move(name, a.signals[name], b.signals[name])
         else:
+            # A limit is empty where none is set, so one that only one run has is a difference.
             move = float(name in LIMITS and signals.JOB_CPU in a.signals and signals.JOB_CPU in b.signals)
         if move >= LEAST_MOVE and name not in TOLD_ELSEWHERE:
             moves[name] = move

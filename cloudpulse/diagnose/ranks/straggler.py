@@ -27,6 +27,7 @@ LOOKS_OF_WAITING = frozenset(
         CauseId.UNKNOWN,
     }
 )
+# What a rank says when the cause is on another.
 UNTOLD = (CauseId.STRAGGLER, CauseId.UNKNOWN)
 NO_RANK_IS_SLOW = Fix(
     "No rank keeps the others waiting. Check the links between them, and whether their batches or what they "
