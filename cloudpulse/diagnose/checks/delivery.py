@@ -40,7 +40,7 @@ class Trial:
     machine: Machine | None = None
 
 
-class _Fault(NamedTuple):
+class _Shortfall(NamedTuple):
     figure: Measurement | None
     cause: Check | None
 
@@ -52,7 +52,7 @@ class _Outcome(NamedTuple):
     findings: list[Cause]
     # Those of its causes, as the machine was under the load.
     checks: dict[str, Check]
-    fault: _Fault | None
+    fault: _Shortfall | None
 
 
 def judge_trials(
@@ -61,7 +61,7 @@ def judge_trials(
     checks = {check.id: check for check in run_checks(idle, ())}
     measurements: list[Measurement] = []
     findings: dict[str, Cause] = {}
-    faults: list[_Fault | None] = []
+    faults: list[_Shortfall | None] = []
     for trial in trials:
         shown = _outcome(trial, trial.machine or idle, against)
         measurements += shown.figures
@@ -96,7 +96,7 @@ def _outcome(trial: Trial, machine: Machine, against: Mapping[str, float]) -> _O
     found.sort(key=lambda each: -(each.share or 0.0))
     checks |= {each.id: Check(str(each.id), worst.status, each.summary, each.fix) for each in found}
     cause = checks[found[0].id] if found else next((c for c in checks.values() if c.status in POOR), None)
-    return _Outcome(figures, found, checks, _Fault(worst, cause) if worst.status is Grade.FAIL else None)
+    return _Outcome(figures, found, checks, _Shortfall(worst, cause) if worst.status is Grade.FAIL else None)
 
 
 def _cut_short(trial: Trial) -> Check | None:
@@ -113,8 +113,8 @@ def _cut_short(trial: Trial) -> Check | None:
     )
 
 
-def _failed(check: Check) -> _Fault | None:
-    return _Fault(None, check) if check.status is Grade.FAIL else None
+def _failed(check: Check) -> _Shortfall | None:
+    return _Shortfall(None, check) if check.status is Grade.FAIL else None
 
 
 def _action(cause: Check | None, idle: Machine) -> Action:
