@@ -18,8 +18,8 @@ from cloudpulse.host.candidates import find_candidates
 from cloudpulse.host.job import Job
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model.errors import CloudPulseError, Unavailable
-from cloudpulse.probes.load.child import Child
-from cloudpulse.probes.load.load import Load, Plan
+from cloudpulse.probes.load.child import LoadProcess
+from cloudpulse.probes.load.load import Load, LoadPlan
 from cloudpulse.probes.load.table import LOADS
 
 INTERVAL_S = 0.2
@@ -45,7 +45,7 @@ def check_load(
     us = ourselves(root)
     surveyed = survey(us, root)
     idle, more = surveyed(watch_machine(us, root, Pace(INTERVAL_S, AT_REST_S)))
-    plan, kind = Plan(idle, data, python, force), kind_of(idle.now)
+    plan, kind = LoadPlan(idle, data, python, force), kind_of(idle.now)
     figures = reference.figures_for(kind) if reference else {}
 
     trials, commands = {}, {}
@@ -82,7 +82,7 @@ def _run(
         show(f"Loading: {load.name}. About {max(end - time.monotonic(), 1):.0f} s left. Ctrl-C stops it.")
         return child.is_running()
 
-    with closing(Child(command, seconds, load.grace)) as child:
+    with closing(LoadProcess(command, seconds, load.grace)) as child:
         while goes_on() and not child.has_begun:
             time.sleep(INTERVAL_S / 10)
         if not goes_on():

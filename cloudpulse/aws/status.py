@@ -58,7 +58,7 @@ class InstanceStatus:
         return " ".join(filter(None, (self.trouble, permission_advice(self.denied)))) or None
 
 
-class Request(NamedTuple):
+class StatusRequest(NamedTuple):
     instance: Instance
     xen_disks: Sequence[str]
     use_metadata: bool
@@ -84,7 +84,7 @@ def fetch_status(root: HostRoot, timeout: float, known: Instance | None = None) 
     instance = _with_present_devices(known, root) if known else local_instance(root)
     if instance is None:
         return None
-    request = Request(instance, xen_disks(root), may_contact_metadata(root))
+    request = StatusRequest(instance, xen_disks(root), may_contact_metadata(root))
     status = InstanceStatus(instance, trouble="AWS did not answer in time.")
     try:
         with subprocess.Popen(

@@ -1,4 +1,4 @@
-"""The child process of `status.fetch_status`: a Request on stdin, ever fuller Statuses on stdout."""
+"""The child process of `status.fetch_status`: a StatusRequest on stdin, ever fuller Statuses on stdout."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from cloudpulse.aws.metrics import (
     kept_by_aws,
     read_metrics,
 )
-from cloudpulse.aws.status import InstanceStatus, Request
+from cloudpulse.aws.status import InstanceStatus, StatusRequest
 from cloudpulse.model import signals
 from cloudpulse.model.burstable import is_burstable, may_burst
 from cloudpulse.model.records import Instance
@@ -55,7 +55,7 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
-def statuses(request: Request) -> Iterator[InstanceStatus]:
+def statuses(request: StatusRequest) -> Iterator[InstanceStatus]:
     """One after each call. All but the last say that time ran out, which is so if no other follows."""
     status = InstanceStatus(request.instance)
     steps = _steps(request)
@@ -79,7 +79,7 @@ def _with(denied: Sequence[str], more: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*denied, *more)))
 
 
-def _steps(request: Request) -> list[tuple[str, Step]]:
+def _steps(request: StatusRequest) -> list[tuple[str, Step]]:
     """The most telling first: `check` may not wait for them all."""
     session = cache(lambda: new_session(request.use_metadata))
     asked: set[Metric] = set()

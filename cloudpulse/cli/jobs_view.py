@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import click
 
 from cloudpulse.agent.quit_key import quitting_on_q
-from cloudpulse.agent.service.child import Row
+from cloudpulse.agent.service.child import JobRow
 from cloudpulse.cli.output import STDERR, STDOUT, finish_remarks
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.report.as_json import dumps
@@ -61,7 +61,7 @@ class JobsView:
         if lines:
             STDOUT.say("\n".join(lines))
 
-    def show(self, rows: Mapping[int, Row]) -> None:
+    def show(self, rows: Mapping[int, JobRow]) -> None:
         # A paused terminal gets no frames, which would crowd the reports out of the queue.
         if self._has_table and not STDOUT.is_behind:
             self._read_keys()
@@ -82,7 +82,7 @@ class JobsView:
             STDOUT.add(ERASE)
 
 
-def table_lines(rows: Mapping[int, Row], screen: Screen) -> list[str]:
+def table_lines(rows: Mapping[int, JobRow], screen: Screen) -> list[str]:
     """Where room is short, the jobs in trouble are the ones shown."""
     shown = sorted(sorted(rows, key=lambda pid: not rows[pid].is_troubled)[: max(screen.height - 4, 1)])
     cells = [(rows[pid].name[:WIDEST_NAME], str(pid), *rows[pid][1:5]) for pid in shown]

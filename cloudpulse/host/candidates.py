@@ -85,7 +85,7 @@ class Candidate:
     is_sure: bool
 
 
-class Process(NamedTuple):
+class ProcessLook(NamedTuple):
     stat: Stat
     command: str
     name: str
@@ -159,7 +159,7 @@ def pick_job(root: HostRoot) -> int:
     raise CloudPulseError("\n".join(lines))
 
 
-def look_at(root: HostRoot, pid: int, before: Process | None = None) -> Process | None:
+def look_at(root: HostRoot, pid: int, before: ProcessLook | None = None) -> ProcessLook | None:
     """None if it has ended, or is one of the kernel's threads."""
     if not ((command := command_line(root, pid)) and (now := stat_of(root, pid))):
         return None
@@ -169,7 +169,7 @@ def look_at(root: HostRoot, pid: int, before: Process | None = None) -> Process 
     writes = write_calls(root, f"proc/{pid}/task/{pid}") if is_python else 0
     name = script_name(command)
     is_trainer = is_python and bool(_TRAINER.match(" ".join([name, *command[2:4]])))
-    process = Process(now, " ".join(command), name, is_python, is_trainer, time.monotonic(), writes)
+    process = ProcessLook(now, " ".join(command), name, is_python, is_trainer, time.monotonic(), writes)
     if before is None:
         return process
     used = now.user + now.system - before.stat.user - before.stat.system
@@ -178,7 +178,7 @@ def look_at(root: HostRoot, pid: int, before: Process | None = None) -> Process 
     return process._replace(cpu_cores=cores, has_written=has_written, is_working=is_working)
 
 
-def trees_of(root: HostRoot, processes: Mapping[int, Process]) -> dict[int, list[int]]:
+def trees_of(root: HostRoot, processes: Mapping[int, ProcessLook]) -> dict[int, list[int]]:
     """The processes of each possible job, by its first."""
     trees: dict[int, list[int]] = {}
     for pid, process in processes.items():
@@ -188,7 +188,7 @@ def trees_of(root: HostRoot, processes: Mapping[int, Process]) -> dict[int, list
     return {head: members for head, members in trees.items() if not processes[head].is_helper}
 
 
-def _head(root: HostRoot, pid: int, processes: Mapping[int, Process]) -> int:
+def _head(root: HostRoot, pid: int, processes: Mapping[int, ProcessLook]) -> int:
     """The topmost of an unbroken line of Python parents, or a launcher further up.
 
     A Python program with a shell between it and the job, such as a terminal or a scheduler, is not the job.
@@ -213,7 +213,7 @@ def _is_rank(root: HostRoot, pid: int) -> bool:
     return not {"RANK", "LOCAL_RANK"}.isdisjoint(environment(root, pid))
 
 
-def _gather_tasks(root: HostRoot, trees: dict[int, list[int]], processes: Mapping[int, Process]) -> None:
+def _gather_tasks(root: HostRoot, trees: dict[int, list[int]], processes: Mapping[int, ProcessLook]) -> None:
     """Slurm's tasks are one job: their srun's, or where that is on another host, their daemon's."""
     tasks: dict[int, dict[int, int]] = {}
     for head in trees:
@@ -229,7 +229,7 @@ def _gather_tasks(root: HostRoot, trees: dict[int, list[int]], processes: Mappin
             trees.setdefault(_head(root, srun, processes) if srun else daemon, []).extend(members)
 
 
-def judge(root: HostRoot, head: int, members: list[int], processes: Mapping[int, Process]) -> Candidate:
+def judge(root: HostRoot, head: int, members: list[int], processes: Mapping[int, ProcessLook]) -> Candidate:
     name = processes[head].name
     cores = sum(processes[pid].cpu_cores for pid in members)
     maps = (root.text(f"proc/{pid}/maps") for pid in members)
@@ -261,7 +261,7 @@ def judge(root: HostRoot, head: int, members: list[int], processes: Mapping[int,
     return Candidate(head, name, _user(root, head), cores, tuple(reasons), score, is_sure)
 
 
-def _is_named_for_training(process: Process) -> bool:
+def _is_named_for_training(process: ProcessLook) -> bool:
     return process.is_trainer or bool(
         _TRAINING_NAME.search(process.name) and not _ABOUT_A_JOB.search(process.name)
     )

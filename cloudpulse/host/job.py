@@ -13,7 +13,7 @@ from cloudpulse.host.stat import Stat
 from cloudpulse.model.errors import CloudPulseError, Unavailable
 
 
-class Place(NamedTuple):
+class RankPlace(NamedTuple):
     """A rank's among all of its run, and among those on this host."""
 
     rank: int
@@ -113,7 +113,7 @@ class Job:
             self._unread |= {*self.root.ids()}
             self.pids()
 
-    def as_rank(self, pid: int, process: Process, place: Place) -> RankProcess:
+    def as_rank(self, pid: int, process: Process, place: RankPlace) -> RankProcess:
         rank = RankProcess(pid, self.root, self._table, process)
         rank.rank, rank.world_size, rank.local_rank, rank.local_size = place
         return rank

@@ -21,7 +21,7 @@ from cloudpulse.host.command import (
     is_service,
     script_name,
 )
-from cloudpulse.host.job import Job, Place, RankProcess
+from cloudpulse.host.job import Job, RankPlace, RankProcess
 from cloudpulse.host.processes import Process
 from cloudpulse.host.ration import Ration
 
@@ -60,7 +60,7 @@ TASK_RATION_CORES, TASK_SAVED_SECONDS = 0.001, 0.2
 
 
 @dataclass
-class _Seen:
+class _Member:
     """A process. It is looked at anew when it takes another name."""
 
     identity: tuple[float, str]
@@ -78,7 +78,7 @@ class RankFinder:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._members: Mapping[int, Process] = {}
-        self._seen: dict[int, _Seen] = {}
+        self._seen: dict[int, _Member] = {}
         self._owners: dict[int, RankProcess] = {}
         self._grouped: list[int] = []
         self._ration = Ration(RATION_CORES)
@@ -115,7 +115,7 @@ class RankFinder:
                 tasks = slurm.tasks_on_host(job.root)
                 job.adopt(task for srun in sruns for task in slurm.tasks_of(job.root, srun, tasks))
 
-    def _find(self, ranks: Mapping[int, RankProcess]) -> dict[int, Place]:
+    def _find(self, ranks: Mapping[int, RankProcess]) -> dict[int, RankPlace]:
         """Nothing unless there are several, or if no process is new."""
         is_new = [self._look(pid, process) for pid, process in self._members.items()]
         # A dead rank's workers still have its number.
@@ -136,7 +136,7 @@ class RankFinder:
         """Returns whether it had to."""
         root, seen = self._job.root, self._seen.get(pid)
         if seen is None or seen.identity != (process.birth, process.name):
-            seen = self._seen[pid] = _Seen((process.birth, process.name))
+            seen = self._seen[pid] = _Member((process.birth, process.name))
         if seen.looks == LOOKS or process.name == WORKER_NAME:
             return False
         seen.looks += 1
@@ -149,7 +149,7 @@ class RankFinder:
             }
         return True
 
-    def _by_variables(self, scheme: Scheme, pids: list[int]) -> dict[int, Place]:
+    def _by_variables(self, scheme: Scheme, pids: list[int]) -> dict[int, RankPlace]:
         seen = self._seen
         numbers = {pid: seen[pid].numbers[scheme.rank] for pid in pids if scheme.rank in seen[pid].numbers}
         # Slurm and Kubernetes give a number to the user's own launcher too.
@@ -180,18 +180,18 @@ class RankFinder:
         first = told.get("NODE_RANK", 0) * len(heads) if scheme is BY_NODE else 0
         size = told.get(scheme.world_size, len(heads))
         return {
-            pid: Place(first + number, size, seen[pid].numbers.get(scheme.local_rank, place), len(heads))
+            pid: RankPlace(first + number, size, seen[pid].numbers.get(scheme.local_rank, place), len(heads))
             for place, (number, pid) in enumerate(sorted(heads.items()))
         }
 
-    def _by_threads(self, pids: list[int]) -> dict[int, Place]:
+    def _by_threads(self, pids: list[int]) -> dict[int, RankPlace]:
         """They are started in the order of their numbers. Those are given once no more have joined the group."""
         grouped = sorted(filter(self._is_in_group, pids), key=lambda pid: (self._members[pid].birth, pid))
         is_settled, self._grouped = grouped == self._grouped, grouped
         # Ranks have one parent, which may be a rank itself.
         if not is_settled or len({self._members[pid].parent for pid in grouped} - {*grouped}) != 1:
             return {}
-        return {pid: Place(place, len(grouped), place, len(grouped)) for place, pid in enumerate(grouped)}
+        return {pid: RankPlace(place, len(grouped), place, len(grouped)) for place, pid in enumerate(grouped)}
 
     def _is_in_group(self, pid: int) -> bool:
         root, seen, threads = self._job.root, self._seen[pid], self._members[pid].threads

@@ -24,7 +24,7 @@ from cloudpulse.probes.job.workers import Workers
 from cloudpulse.probes.machine.clock import CpuClock
 from cloudpulse.probes.machine.cpu import Cpu
 from cloudpulse.probes.machine.disk import Disk
-from cloudpulse.probes.machine.memory import Memory, SharedMemory
+from cloudpulse.probes.machine.memory import MachineMemory, SharedMemory
 from cloudpulse.probes.machine.neighbours import NeighbourScan
 from cloudpulse.probes.machine.network import Network
 from cloudpulse.probes.machine.others import Others
@@ -48,7 +48,7 @@ LINUX: Table = (
     ("cgroup", CgroupFreezer),
     ("limits", LimitChanges),
     ("pressure", Pressure),
-    ("memory", Memory),
+    ("memory", MachineMemory),
     ("shared memory", SharedMemory),
     ("disk", Disk),
     ("network", Network),

@@ -40,7 +40,7 @@ PIPE_BYTES = 1 << 16
 TRIAL_INTERVAL_S = 0.5
 
 
-class Row(NamedTuple):
+class JobRow(NamedTuple):
     """How a job stands, in the table's words."""
 
     name: str
@@ -73,7 +73,7 @@ class Child:
     def __init__(self, found: Found, job: Job, work: Callable[[Uplink], None]) -> None:
         self.found, self.job = found, job
         # None until its job's first sample.
-        self.row: Row | None = None
+        self.row: JobRow | None = None
         self.silent_looks = 0
         self.pipes = self.stdout, self.stderr, self._news = Pipe(), Pipe(), Pipe()
         self.pid = os.fork() or self._work(work)
@@ -92,7 +92,7 @@ class Child:
             if kind == "alert":
                 yield Message(*fields)
             else:
-                self.row, self.found = Row(*fields), self.found._replace(is_sure=True)
+                self.row, self.found = JobRow(*fields), self.found._replace(is_sure=True)
 
     def close(self) -> None:
         for pipe in self.pipes:
@@ -132,7 +132,7 @@ class Uplink(Listener):
         return self._recorder
 
     def started(self, label: Label) -> None:
-        self._label, self._row = label, Row(printable(label.script))
+        self._label, self._row = label, JobRow(printable(label.script))
 
     def sampled(self, time: float, values: Mapping[str, float], unit: str) -> None:
         self._step, self._unit = values.get(STEP, self._step), unit
@@ -149,7 +149,7 @@ class Uplink(Listener):
             "" if r is None else wording.rate(r, self._unit) for r in (status.rate, status.healthy_rate)
         )
         step = "" if self._step is None else f"{self._step:,.0f}"
-        self._row = Row(
+        self._row = JobRow(
             printable(self._label.script), step, rate, usual, state, bool(incident or status.suspicious)
         )
         self._send("row", self._row)

@@ -13,7 +13,7 @@ from cloudpulse.host.candidates import (
     NOTEBOOK,
     OBVIOUS_SCORE,
     VIEWERS,
-    Process,
+    ProcessLook,
     judge,
     look_at,
     trees_of,
@@ -54,8 +54,8 @@ class Found(NamedTuple):
 
 
 @dataclass
-class _Seen:
-    process: Process | None = None
+class _Tracked:
+    process: ProcessLook | None = None
     matches: bool = False
     # Since it took its present command line.
     looks: int = 0
@@ -67,7 +67,7 @@ class _Seen:
     rests_until: float = 0.0
 
 
-class Finder:
+class JobFinder:
     def __init__(self, pattern: str | None, root: HostRoot, say: Say) -> None:
         if pattern is not None and not pattern.strip():
             raise CloudPulseError("--match is empty, and so fits every process. Give one like 'train\\.py'.")
@@ -77,7 +77,7 @@ class Finder:
         self._root = root
         self._say = say
         self._ours = set(lineage(root, root.own_pid() or 0))
-        self._seen: dict[int, _Seen] = {}
+        self._seen: dict[int, _Tracked] = {}
         self._looks = 0
         self._has_complained = False
 
@@ -86,7 +86,7 @@ class Finder:
         self._looks += 1
         pids = set(self._root.ids())
         self._ours &= pids
-        self._seen = {pid: self._seen.get(pid) or _Seen() for pid in pids - self._ours}
+        self._seen = {pid: self._seen.get(pid) or _Tracked() for pid in pids - self._ours}
         for up in (up for job in watched.values() if job.is_sure for up in self._above(job.pid)):
             self._seen[up].has_started_jobs, self._seen[up].working_looks = True, 0
         news = {pid for pid, seen in self._seen.items() if self._has_news(pid, seen, pid in watched)}
@@ -126,7 +126,7 @@ class Finder:
             # A notebook's next cell owes nothing to the last.
             seen.failures += not NOTEBOOK.match(job.name)
 
-    def _has_news(self, pid: int, seen: _Seen, is_watched: bool) -> bool:
+    def _has_news(self, pid: int, seen: _Tracked, is_watched: bool) -> bool:
         """Reads it, if that is due."""
         before, seen.looks = seen.process, seen.looks + 1
         if seen.owner or (is_watched and seen.working_looks >= WORKING_LOOKS):
@@ -160,7 +160,7 @@ class Finder:
         above = (up for up in self._above(head) if self._seen[up].working_looks >= WORKING_LOOKS)
         return next((pid for pid in (head, *members, *above) if pid in watched), self._seen[head].owner)
 
-    def _judge(self, head: int, members: list[int], processes: Mapping[int, Process]) -> Found | None:
+    def _judge(self, head: int, members: list[int], processes: Mapping[int, ProcessLook]) -> Found | None:
         above = list(self._above(head))
         if self._looks < self._seen[head].rests_until or self.only_starts_jobs(head):
             return None
@@ -192,7 +192,7 @@ class Finder:
             if pid in self._seen and self._seen[pid].process:
                 yield pid
 
-    def _matches(self, pid: int, process: Process) -> bool:
+    def _matches(self, pid: int, process: ProcessLook) -> bool:
         if self._pattern is None or _is_bystander(process):
             return False
         try:
@@ -208,7 +208,7 @@ class Finder:
             return False
 
 
-def _is_bystander(process: Process) -> bool:
+def _is_bystander(process: ProcessLook) -> bool:
     # `sh -c "python train.py; bash"` outlives the job, whose own process matches by itself.
     is_inline_shell = SHELL.match(process.name.lstrip("-")) and re.search(
         r" -[a-z]*c[a-z]* ", process.command

@@ -23,7 +23,7 @@ class _Line:
     is_late: bool = False
 
 
-class Pages:
+class JoinedPage:
     def __init__(self, server: MetricsServer) -> None:
         self._server = server
         self._lines: list[_Line] = []

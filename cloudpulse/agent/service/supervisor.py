@@ -20,8 +20,8 @@ from typing import TYPE_CHECKING, Protocol
 from cloudpulse.agent.detach import fork_for_background
 from cloudpulse.agent.pace import Pace
 from cloudpulse.agent.service.capped_folder import DEFAULT_CAP_BYTES, CappedFolder
-from cloudpulse.agent.service.child import Child, Row, Uplink, takes_steps
-from cloudpulse.agent.service.finder import Finder, Found
+from cloudpulse.agent.service.child import Child, JobRow, Uplink, takes_steps
+from cloudpulse.agent.service.finder import Found, JobFinder
 from cloudpulse.agent.service.merging import Merger
 from cloudpulse.agent.session import NewRecording, Settings
 from cloudpulse.export.alerts.listener import AlertExport
@@ -39,7 +39,7 @@ from cloudpulse.steps.reader import StepReader
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-    from cloudpulse.agent.service.pages import Pages
+    from cloudpulse.agent.service.pages import JoinedPage
 
 LOOK_EVERY_S = 1.0
 # A child that is silent for this many looks, beyond its interval, hangs. A long job's report takes far longer.
@@ -50,7 +50,7 @@ LAST_LOOKS_EVERY_S, HUNG_AT_THE_END_LOOKS = 0.1, 150
 WatchOne = Callable[[int, Settings, Sequence[Listener], NewRecording], None]
 
 
-class View(Protocol):
+class ServiceView(Protocol):
     def open(self) -> AbstractContextManager[object]: ...
 
     def remark(self, text: str) -> None: ...
@@ -58,7 +58,7 @@ class View(Protocol):
     def relay(self, name: str, pid: int, stdout: Sequence[str], stderr: Sequence[str]) -> None:
         """Lines from the watcher of a job."""
 
-    def show(self, rows: Mapping[int, Row]) -> None:
+    def show(self, rows: Mapping[int, JobRow]) -> None:
         """After each look."""
 
     def leave_to_parent(self) -> None: ...
@@ -72,7 +72,7 @@ class Service:
         cap_bytes: int | None,
         exporters: Sequence[Listener],
         watch_one: WatchOne,
-        view: View,
+        view: ServiceView,
     ) -> None:
         if settings.append:
             raise CloudPulseError(
@@ -82,13 +82,13 @@ class Service:
         self._root = HostRoot(settings.host_root)
         self._wanted = "training jobs" if pattern is None else f"a process that matches {pattern}"
         self._view = view
-        self._finder = Finder(pattern, self._root, self._say)
+        self._finder = JobFinder(pattern, self._root, self._say)
         self._folder = CappedFolder(settings.output or state_folder(), cap_bytes or DEFAULT_CAP_BYTES)
         self._settings = settings
         self._exporters = exporters
         self._alerts = next((each for each in exporters if isinstance(each, AlertExport)), None)
         self._merger = Merger(self._alerts.post if self._alerts else lambda _: None)
-        self._pages: Pages | None = None
+        self._pages: JoinedPage | None = None
         self._watch_one = watch_one
         self._end = time.monotonic() + (settings.duration or math.inf)
         self._worker, self._is_looking = Worker(), False
@@ -134,9 +134,9 @@ class Service:
 
     def _start_exports(self) -> None:
         if server := next((each.server for each in self._exporters if each.server), None):
-            from cloudpulse.agent.service.pages import Pages
+            from cloudpulse.agent.service.pages import JoinedPage
 
-            self._pages = Pages(server)
+            self._pages = JoinedPage(server)
         if self._alerts:
             # Not on a sender's thread: a child that is forked in the middle of an import can never finish it.
             for destination in self._alerts.destinations:

@@ -28,7 +28,7 @@ REAP_SECONDS = 0.5
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-class Child:
+class LoadProcess:
     def __init__(self, command: list[str], seconds: float, grace: float) -> None:
         """It has `seconds` and `grace` to start, and as long again to end."""
         self.readings = Readings()

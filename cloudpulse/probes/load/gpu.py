@@ -17,7 +17,7 @@ from cloudpulse.host.poller import Poller
 from cloudpulse.model import signals
 from cloudpulse.model.errors import Unavailable
 from cloudpulse.probes.gpu.devices import has_library
-from cloudpulse.probes.load.load import Plan, program
+from cloudpulse.probes.load.load import LoadPlan, program
 
 if TYPE_CHECKING:
     from cloudpulse.probes.gpu.nvml import Device, GpuReading
@@ -42,7 +42,7 @@ def find_gpus(force: bool) -> list[Entry]:
     raise Unavailable(str(poller.error or NO_GPU))
 
 
-def command(plan: Plan, gpus: list[Entry]) -> list[str]:
+def command(plan: LoadPlan, gpus: list[Entry]) -> list[str]:
     python = sys.executable
     try:
         python = _python_with_torch(plan.python) if any("id" in gpu for gpu in gpus) else python

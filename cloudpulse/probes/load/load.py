@@ -11,7 +11,7 @@ from cloudpulse.model.cause import CauseId
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadPlan:
     """What the user asked for, and the machine as it was before any load."""
 
     machine: Machine
@@ -24,7 +24,7 @@ class Plan:
 class Load:
     name: str
     # Asked before any load runs. It raises Unavailable to be skipped, or CloudPulseError to refuse them all.
-    command: Callable[[Plan], list[str]]
+    command: Callable[[LoadPlan], list[str]]
     # By default. `--duration` is shared out in proportion.
     seconds: float
     # The checks and rules that are judged under this load, and can explain a poor figure of it.

@@ -9,7 +9,7 @@ from cloudpulse.diagnose.checks.host import free_memory
 from cloudpulse.model.cause import CauseId
 from cloudpulse.model.errors import Unavailable
 from cloudpulse.probes.load import gpu
-from cloudpulse.probes.load.load import Load, Plan, program
+from cloudpulse.probes.load.load import Load, LoadPlan, program
 
 # Of the memory that is free, the most that a load may take.
 MEMORY_SHARE = 0.5
@@ -30,7 +30,7 @@ OF_A_GPU = (CauseId.GPU_FAULT, CauseId.GPU_THROTTLING, CauseId.GPU_CONTENTION)
 OF_THE_DISK = (CauseId.EBS_BURST, CauseId.DISK_THROTTLING)
 
 
-def _spare_mb(plan: Plan, needed: float) -> float:
+def _spare_mb(plan: LoadPlan, needed: float) -> float:
     spare = MEMORY_SHARE * free_memory(plan.machine) - INTERPRETER_MB
     if spare < needed:
         raise Unavailable(f"It needs {(needed + INTERPRETER_MB) / MEMORY_SHARE:.0f} MB of free memory")
@@ -41,28 +41,28 @@ def _compute(what: str, *arguments: object) -> list[str]:
     return [sys.executable, program("compute"), what, *map(str, arguments)]
 
 
-def _each_core(plan: Plan) -> list[str]:
+def _each_core(plan: LoadPlan) -> list[str]:
     _spare_mb(plan, WORKER_MB)
     return _compute("each_core")
 
 
-def _all_cores(plan: Plan) -> list[str]:
+def _all_cores(plan: LoadPlan) -> list[str]:
     _spare_mb(plan, WORKER_MB * (os.cpu_count() or 1))
     return _compute("all_cores")
 
 
-def _memory(plan: Plan) -> list[str]:
+def _memory(plan: LoadPlan) -> list[str]:
     return _compute("memory", min(_spare_mb(plan, LEAST_COPY_MB), COPY_MB))
 
 
-def _reads(plan: Plan, what: str) -> list[str]:
+def _reads(plan: LoadPlan, what: str) -> list[str]:
     if plan.data is None:
         raise Unavailable("Give --data DIR to read from the storage that holds it")
     _spare_mb(plan, WORKER_MB)
     return [sys.executable, program("reads"), what, plan.data]
 
 
-def _gpus(plan: Plan) -> list[str]:
+def _gpus(plan: LoadPlan) -> list[str]:
     gpus = gpu.find_gpus(plan.force)
     _spare_mb(plan, TORCH_MB + CONTEXT_MB * len(gpus))
     return gpu.command(plan, gpus)

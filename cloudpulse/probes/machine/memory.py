@@ -13,7 +13,7 @@ from cloudpulse.probes.probe import Draft, JobProbe, Probe, Values
 PAGES_A_MB = MB / resource.getpagesize()
 
 
-class Memory(Probe):
+class MachineMemory(Probe):
     columns = (
         signals.MEM_TOTAL,
         signals.MEM_AVAILABLE,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cloudpulse.agent.service.finder import Finder
+from cloudpulse.agent.service.finder import JobFinder
 from tests.host.machine import JOB, Machine
 from tests.host.test_candidates import TORCH, start
 
@@ -14,7 +14,7 @@ class Scene:
         self.watched, self.said, self._writes, self.printing = {}, [], 0, set()
 
     def find(self, pattern=None):
-        self.finder = Finder(pattern, self.machine.root, self.said.append)
+        self.finder = JobFinder(pattern, self.machine.root, self.said.append)
 
     def start(self, pid, command, parent=1, prints=False, **more):
         start(self.machine, pid, command, parent, **more)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from cloudpulse.agent.service.child import Row
+from cloudpulse.agent.service.child import JobRow
 from cloudpulse.cli.jobs_view import table_lines
 from cloudpulse.recording.reader import read_recording
 from cloudpulse.report.terminal import Screen
@@ -178,8 +178,8 @@ def test_jobs_in_turn_on_one_log_are_no_drop_to_a_watcher_of_the_script_or_of_ea
 
 
 def test_the_table_keeps_the_jobs_in_trouble_where_room_is_short():
-    rows = {pid: Row("train.py", "1,200", "20 it/s", "20 it/s", "ok") for pid in range(10, 15)}
-    rows[15] = Row("main.py", "90", "4 it/s", "20 it/s", "Slowdown: data loading", is_troubled=True)
+    rows = {pid: JobRow("train.py", "1,200", "20 it/s", "20 it/s", "ok") for pid in range(10, 15)}
+    rows[15] = JobRow("main.py", "90", "4 it/s", "20 it/s", "Slowdown: data loading", is_troubled=True)
     assert table_lines(rows, Screen(height=6)) == [
         "JOB       PID  STEP   RATE     USUAL    STATE",
         "train.py  10   1,200  20 it/s  20 it/s  ok",

@@ -49,7 +49,7 @@ class WrongResult(Exception):
     pass
 
 
-class Worker:
+class GpuStages:
     """Its public methods are the stages."""
 
     def __init__(self, gpu: dict[str, Any]) -> None:
@@ -146,7 +146,7 @@ def driver_status() -> int:
 
 def serve(gpu: dict[str, Any], orders: Connection) -> None:
     """Answers each stage with what went wrong in it."""
-    worker = Worker(gpu)
+    worker = GpuStages(gpu)
     trouble: dict[str, str] = {}
     while not trouble:
         stage, *arguments = orders.recv()
