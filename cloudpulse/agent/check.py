@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from cloudpulse.agent.look import Look
 from cloudpulse.agent.loop import observe
+from cloudpulse.agent.output_thread import OutputThread
 from cloudpulse.agent.pace import Pace
 from cloudpulse.agent.step_feed import StepFeed
 from cloudpulse.agent.vigil import Vigil
@@ -169,18 +170,19 @@ def watch_machine(
 
 def _watch_job(job: Job, duration: float | None, show: Show) -> tuple[Look, Incident | None, Ending | None]:
     """With the incident that it is in now, which a log that is not read to its end cannot tell."""
-    with closing(Sampler(job, without=(Ec2,))) as sampler, closing(Follower(job)) as follower:
+    follower = Follower(job)
+    with closing(Sampler(job, without=(Ec2,))) as sampler, closing(OutputThread(job, follower)) as output:
         seconds = duration or max(JOB_SECONDS - LAUNCHES * _since_launch(), SHORTEST_JOB_SECONDS)
-        pace, feed = _pace(seconds), StepFeed(job, follower)
+        pace, feed = _pace(seconds), StepFeed(job, output)
         look = Look(pace.interval)
-        with pace.stopping_on_signals(), closing(Vigil(job, follower)) as vigil:
-            for seen in observe(pace.ticks(job.alive), sampler, feed, closely=True):
+        with pace.stopping_on_signals(), closing(Vigil(job, output)) as vigil:
+            for seen in observe(pace.ticks(vigil.job_runs), sampler, feed, closely=True):
                 look.add(seen, feed.is_starting)
                 vigil.see(seen)
                 show(look, seconds)
                 if duration is None and not follower.is_behind and look.is_enough():
                     break
-            ending = None if job.alive() else vigil.ending()
+            ending = None if vigil.job_runs() else vigil.ending()
         incident = None if follower.is_behind else seen.status.incident
         # A job that prints nothing is not slow to start, if it is seen to train.
         if incident and incident.kind is Kind.SLOW_START and not look.is_starting:

@@ -61,9 +61,8 @@ class Exits:
         self._look_s = RESTING_LOOK_S
 
     def job_runs(self) -> bool:
-        """While the thread waits on the job's pidfd, /proc need not be asked."""
-        is_awaited = self._first.descriptor is not None and self._own is None and not self._poller.has_ended
-        return is_awaited or self._job.alive()
+        """By its pidfd, which costs less than /proc and cannot hang, as the thread's reads may."""
+        return self._job.alive() if self._first.descriptor is None else not self._first.has_ended()
 
     def finish(self) -> tuple[Exit, list[Exit]]:
         """Once the job has ended: its first process's exit, and the failures of the others before that."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from cloudpulse.agent.judge import StepNews
+from cloudpulse.agent.output_thread import OutputThread
 from cloudpulse.agent.pace import Tick
-from cloudpulse.attach.follower import Follower
 from cloudpulse.attach.output import TextOutput
 from cloudpulse.detect.scale import SLOW_START
 from cloudpulse.host.job import Job
@@ -16,10 +16,13 @@ NO_RATE_NOTICE_S = 10.0
 LEAD_NOTICE_S = 25.0
 # A job whose steps cannot be read awaits its first one for ever, and is not worth dense stacks for as long.
 URGENT_START_S = 600.0
+# Until a read of the output has taken this long, the silence is put down to the read, and not to the job.
+HUNG_S = 10.0
+HANGS = "Reading the job's output hangs, as on a dead mount. Its steps are unseen until that answers."
 
 
 class StepFeed:
-    def __init__(self, job: Job, follower: Follower) -> None:
+    def __init__(self, job: Job, output: OutputThread) -> None:
         self.source: StepSource | None = None
         # As of the last `read`: for how long, whether the job is starting up, and what is new to record and to say.
         self.watched = 0.0
@@ -27,21 +30,21 @@ class StepFeed:
         self.records: list[Record] = []
         self.remarks: list[str] = []
         self._job = job
-        self._follower = follower
+        self._output, self._follower = output, output.follower
         self._began: float | None = None
         # Each output's lines with a lost loss, as of the last steps, and the output that was told of.
         self._lost_lines: dict[TextOutput, int] = {}
         self._lost_in: TextOutput | None = None
-        self._stepped = self._said_no_rate = self._said_failure = False
+        self._stepped = self._said_no_rate = self._said_failure = self._said_hang = False
 
     def read(self, tick: Tick) -> StepNews:
         now, follower = tick.time, self._follower
         self.records, self.remarks = [], []
         self._began = now if self._began is None else self._began
         self.watched = now - self._began
-        if tick.after_gap:
-            follower.gap(now)
-        readings = follower.poll(now, tick.spare_seconds)
+        was_late = self._output.late_since is not None
+        if (readings := self._output.poll(tick)) is None:
+            return self._while_unread(tick)
         afresh = any([self._note_source(now), self._note_loop()])
         if readings:
             self._note_loss(now)
@@ -56,7 +59,7 @@ class StepFeed:
             readings,
             aside,
             follower.loops.is_idle,
-            follower.is_held_back,
+            follower.is_held_back or was_late,
             awaited_since,
             tick.after_gap,
             afresh,
@@ -65,11 +68,21 @@ class StepFeed:
         )
 
     def why_no_steps(self) -> str:
+        if self._output.late_since is not None:
+            return HANGS
         if self._job.alive():
             return self._follower.why_none()
         # With one look at its output, or none, any reason would be a guess.
         reason = f" {self._follower.why_none()}" if self.watched > 0 else ""
         return f"The job ended before any step was seen.{reason}"
+
+    def _while_unread(self, tick: Tick) -> StepNews:
+        hangs = tick.time - (self._output.late_since or tick.time) >= HUNG_S
+        if hangs and not self._said_hang:
+            self._said_hang = True
+            self.records.append(Notice(tick.time, "output", HANGS))
+        idle = self._follower.loops.is_idle
+        return StepNews(tick.time, idle=idle, held_back=not hangs, after_gap=tick.after_gap)
 
     def _note_source(self, now: float) -> bool:
         """Returns whether the counter so far has proved to be the wrong one."""

@@ -9,8 +9,7 @@ from dataclasses import replace
 from cloudpulse.agent.exits import Exits
 from cloudpulse.agent.loop import Observation
 from cloudpulse.agent.memory_log import MemoryLog
-from cloudpulse.attach.follower import Follower
-from cloudpulse.attach.last_words import LastWords
+from cloudpulse.agent.output_thread import OutputThread
 from cloudpulse.endings.remains import Remains
 from cloudpulse.host import slurm
 from cloudpulse.host.command import environment
@@ -34,18 +33,17 @@ class Vigil:
     def __init__(
         self,
         job: Job,
-        follower: Follower,
+        output: OutputThread,
         parents_view: ParentsView | None = None,
         last_stop: LastStop = lambda: None,
     ) -> None:
         self._exits = Exits(job)
-        self._words = LastWords(job, follower)
         self._memory = MemoryLog(job)
         self._parents_view = parents_view
         self._records: deque[Record] = deque(maxlen=KEPT_RECORDS)
         self._facts: list[JobFacts] = []
         self._last: Reading | None = None
-        self._follower = follower
+        self._output = output
         self._last_stop = last_stop
         self._asked_about: tuple[str, float] | None = None
         self._scheduled: Ending | None = None
@@ -58,7 +56,6 @@ class Vigil:
         is_first_step = bool(steps.readings) and self._last is None
         if steps.readings:
             self._last = steps.readings[-1]
-            self._words.stepped(steps.time)
         if any(cause.id is CauseId.MEMORY_PRESSURE for cause in status.findings):
             self._memory.foreseen_at = self._memory.foreseen_at or steps.time
         if sample.is_resting:
@@ -89,7 +86,6 @@ class Vigil:
 
     def close(self) -> None:
         self._exits.close()
-        self._words.close()
 
     def _ask_slurm(self) -> Ending | None:
         """It writes why it ends a job to the job's output file, which no task can see."""
@@ -102,10 +98,11 @@ class Vigil:
     def _remains(self) -> Remains:
         own, failed = self._exits.finish()
         self.foregone_ending()
+        outputs, last_steps = self._output.last_words()
         remains = Remains(
             own,
             failed,
-            self._words.read(),
+            outputs,
             time_limit_at=self._time_limit_at and steady_clock.from_wall(self._time_limit_at),
             scheduled=self._scheduled or (self._ask_slurm() if own.signal == "SIGTERM" else None),
             memory=tuple(self._memory.readings),
@@ -113,8 +110,7 @@ class Vigil:
         )
         if own.status != 0:
             remains = replace(remains, neighbour=self._memory.largest_neighbour(self._exits.kills.cgroup))
-        # Its last steps came after the last sample.
-        last = next(reversed(self._follower.poll(steady_clock.now(), 0.0)), self._last)
-        if last is None or (source := self._follower.source) is None:
+        last = last_steps[-1] if last_steps else self._last
+        if last is None or (source := self._output.follower.source) is None:
             return remains
         return replace(remains, stepped_at=last.time, step=round(last.step) if source.has_counter else None)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 
 from cloudpulse.agent.listeners import Audience
 from cloudpulse.agent.loop import Observation, observe
+from cloudpulse.agent.output_thread import OutputThread
 from cloudpulse.agent.pace import Pace, Tick
 from cloudpulse.agent.step_cells import Row, StepCells
 from cloudpulse.agent.step_feed import StepFeed
@@ -49,7 +50,8 @@ class Watcher:
         self._sensitivity = sensitivity
         self._hourly_cost = hourly_cost
         self._steps_left: float | None = None
-        self._feed = StepFeed(job, follower)
+        self._output = OutputThread(job, follower)
+        self._feed = StepFeed(job, self._output)
         self._cells = StepCells(recorder.last_time, recorder.last_step)
         self._unwritten: list[Row] = []
 
@@ -57,8 +59,8 @@ class Watcher:
     def run(
         self, pace: Pace, parents_view: ParentsView | None = None, last_stop: LastStop = lambda: None
     ) -> None:
-        with ExitStack() as last, closing(self._recorder), closing(self._sampler), closing(self._follower):
-            vigil = last.enter_context(closing(Vigil(self._job, self._follower, parents_view, last_stop)))
+        with ExitStack() as last, closing(self._recorder), closing(self._sampler), closing(self._output):
+            vigil = last.enter_context(closing(Vigil(self._job, self._output, parents_view, last_stop)))
             self._audience.started(self._label)
             last.callback(self._audience.ended)
             for number, seen in enumerate(
@@ -71,7 +73,7 @@ class Watcher:
                 vigil.see(seen)
                 if foregone := vigil.foregone_ending():
                     self._recorder.note(JobEnded(now, foregone))
-            if not self._job.alive():
+            if not vigil.job_runs():
                 ending = vigil.ending()
                 self._recorder.note(JobEnded(steady_clock.now(), ending))
                 self._audience.job_ended(ending)

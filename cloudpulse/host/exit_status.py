@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+import select
 import signal
 import struct
 
@@ -46,6 +47,13 @@ class Handle:
         status = self._while_a_zombie()
         status = self._once_reaped() if status is None else status
         return None if status is None else -(status & 0x7F) or status >> 8 & 0xFF
+
+    def has_ended(self) -> bool:
+        """As far as its pidfd shows."""
+        waiting = select.poll()
+        if self.descriptor is not None:
+            waiting.register(self.descriptor, select.POLLIN)
+        return bool(waiting.poll(0))
 
     def is_being_killed(self) -> bool:
         """From the moment that it is sent SIGKILL. Freeing its memory can take it seconds."""

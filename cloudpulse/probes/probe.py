@@ -84,8 +84,7 @@ class Probe(ABC):
     leaves: Sequence[str] = ()
     # The fields and columns of other probes that it reads from the Draft. It runs after those probes.
     needs: Sequence[str] = ()
-    # False where a reading is of one moment, and so cannot make up for those that were left out. Such a probe
-    # must never hang.
+    # False where a reading is of one moment, and so cannot make up for those that were left out.
     rests = True
 
     def __init__(self, root: HostRoot, job: Job | None) -> None:

@@ -95,7 +95,7 @@ class Sampler:
         """
         draft = self._draft = Draft(steady_clock.now(), self._clock(), self._records, urgent, stack_rate)
         draft.is_resting = was_resting = may_rest and self._rests_left > 0
-        due: deque[_Source] = deque()
+        due = []
         for source in self._sources:
             if source.reading:
                 source.health = ProbeState.FAILING
@@ -103,12 +103,8 @@ class Sampler:
                     source.name, f"Reading the {source.name} source hangs. It is left out until it answers."
                 )
             elif draft.clock >= source.retry_at:
-                due.append(source)
-        # The few probes that never rest cannot hang, and cost less than the hand-over to another thread.
-        while due and draft.is_resting:
-            if not (source := due.popleft()).probe.rests:
-                self._read(source, draft)
-        self._worker.run(partial(self._read, source, draft) for source in due)
+                due.append(partial(self._read, source, draft))
+        self._worker.run(due)
         self._draft = None
         if draft.is_resting:
             self._rests_left -= 1
@@ -140,6 +136,8 @@ class Sampler:
         )
 
     def _read(self, source: _Source, draft: Draft) -> None:
+        if draft.is_resting and source.probe.rests:
+            return
         source.reading = True
         try:
             draft.clock = self._clock()

@@ -2,14 +2,18 @@
 
 import os
 import subprocess
+import threading
+import time
 from contextlib import ExitStack
 
 import pandas as pd
 import pytest
 from pytest import approx
 
+from cloudpulse.agent import exits, output_thread
 from cloudpulse.agent.pace import Tick
 from cloudpulse.agent.watcher import Watcher
+from cloudpulse.attach.files.tail import Tail
 from cloudpulse.attach.follower import Follower
 from cloudpulse.export.listener import Listener
 from cloudpulse.host.job import Job
@@ -231,3 +235,41 @@ def test_a_second_fault_is_not_blamed_on_the_first(watch, healthy_between, incid
     assert [cause.id for cause in told if cause.confidence == "high"] == [CauseId.JOB_CODE]
     reported = [[cause["id"] for cause in incident["causes"]] for incident in rig.report["incidents"]]
     assert reported == ([["job_code", "cpu_quota"]] if incidents == 1 else [["cpu_quota"], ["job_code"]])
+
+
+def hanging(texts, seconds, monkeypatch):
+    """The log does not answer during those seconds."""
+    poll, answers = Tail.poll, threading.Event()
+    monkeypatch.setattr(Tail, "poll", lambda tail, now: poll(tail, now) if answers.wait(20) else 1 / 0)
+    for second, text in enumerate(texts):
+        monkeypatch.setattr(output_thread, "LONGEST_WAIT_S", 0.1 if second in seconds else 20)
+        answers.clear() if second in seconds else answers.set()
+        time.sleep(0.5 * (second == seconds.stop))
+        yield text
+
+
+def test_a_stall_on_a_dead_mount_is_told_though_the_log_is_on_it_too(watch, monkeypatch):
+    rig = watch(hanging(training((60, 22), (90, 0), (30, 22)), range(60, 150), monkeypatch))
+    (told_at, _, incident), *_, (_, last, _) = rig.news
+    assert (incident.kind, last) == (Kind.STALL, Event.RECOVERED)
+    assert 70 <= told_at < 90
+    assert len(rig.rows) >= 180
+    assert "output hangs" in str(rig.report["warnings"])
+
+
+def test_a_log_that_is_slow_to_answer_is_no_stall_and_costs_no_steps(watch, monkeypatch):
+    rig = watch(hanging(training((100, 22)), range(60, 68), monkeypatch))
+    assert (rig.story, rig.kinds) == ([], [])
+    assert rig.rows["step"].iloc[-1] == 2200
+
+
+def test_the_jobs_end_is_seen_while_a_look_at_its_processes_hangs(monkeypatch):
+    answers = threading.Event()
+    monkeypatch.setattr(exits.Exits, "_look", lambda *_: answers.wait(20))
+    with subprocess.Popen(["sleep", "60"]) as process:
+        watching = exits.Exits(Job.attach(process.pid, HostRoot()))
+        ran = watching.job_runs()
+        process.kill()
+    assert (ran, watching.job_runs()) == (True, False)
+    answers.set()
+    watching.close()

@@ -1,5 +1,6 @@
 """Probes rest while a job is well, and their readings hold meanwhile."""
 
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,9 +9,9 @@ from pytest import approx
 
 from cloudpulse.agent.loop import observe
 from cloudpulse.agent.pace import Pace, Tick
-from cloudpulse.host.poller import Poller
 from cloudpulse.model import signals as s
 from cloudpulse.model.run import Sample
+from cloudpulse.probes.files import OpenFiles
 from cloudpulse.recording.reader import read_recording
 from cloudpulse.recording.writer import Recorder
 from tests.host.machine import JOB
@@ -84,10 +85,19 @@ def test_the_loop_holds_a_reading_through_a_rest_and_tells_it_from_what_was_meas
     assert sum(each.sample.values.get(s.OOM_KILLS, 0) for each in seen) == 1
 
 
-def test_a_resting_sample_needs_no_other_thread(machine, monkeypatch):
+def test_a_resting_sample_goes_on_without_a_read_that_hangs(machine, monkeypatch):
+    """A thread's `syscall` and `stat` wait for as long as its process is within an exec."""
     watch(machine, [0.5])
-    monkeypatch.setattr(Poller, "wake", lambda _: pytest.fail("A thread was woken."))
-    machine.process(JOB, cpu=1.0)
+    read, answers, waited = OpenFiles.read, threading.Event(), []
+
+    def hang_once(files, path):
+        monkeypatch.undo()
+        waited.append(answers.wait(10))
+        return read(files, path)
+
+    monkeypatch.setattr(OpenFiles, "read", hang_once)
     sample = machine.sample(may_rest=True)
-    assert sample.is_resting
-    assert sample.values[s.MAIN_CPU] == approx(0.5)
+    assert not waited
+    answers.set()
+    assert s.MAIN_CPU not in sample.values
+    assert s.MEM_TOTAL in sample.values

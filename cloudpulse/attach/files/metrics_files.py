@@ -23,6 +23,7 @@ from cloudpulse.attach.strangers import bytes_written, outsiders
 from cloudpulse.host.command import command_line, inner_id, is_named_python
 from cloudpulse.host.files import open_regular
 from cloudpulse.host.job import Job
+from cloudpulse.host.poller import Poller
 from cloudpulse.host.ration import Ration
 from cloudpulse.model import steady_clock
 from cloudpulse.model.text import printable
@@ -38,6 +39,8 @@ MAX_ENTRIES = 4000
 # The share of a core for searches, each of which is paid for before the next.
 RATION_CORES = 0.002
 MAX_REST_SECONDS = 30
+# A folder may be on a dead mount that the job does not need, so a longer search goes on beside the polls.
+WAIT_SECONDS = 1.0
 # A process's start is known to a clock tick, and an event file's name has whole seconds.
 START_SLACK_SECONDS = 2
 SKIPPED_FOLDERS = frozenset(
@@ -55,16 +58,26 @@ class MetricsFiles(Finder):
         self._seen: set[FileId] = set()
         self._authors: list[_Authorship] = []
         self._ration = Ration(RATION_CORES, most=0, longest_rest=MAX_REST_SECONDS)
+        self._searching: Poller[Output] | None = None
 
     def find(self) -> list[Output]:
-        if not self._root.is_linux or not self._ration.allows(time.monotonic()):
-            return []
-        with self._ration.spending():
-            pids = self._job.pids()[:MAX_PROCESSES]
-            return [*self._held_open(pids), *self._nearby(pids)]
+        if self._searching is None:
+            if not self._root.is_linux or not self._ration.allows(time.monotonic()):
+                return []
+            self._searching = Poller("metrics", lambda _: self._search())
+            self._searching.wait(WAIT_SECONDS)
+        search = self._searching
+        self._searching = None if search.has_ended else search
+        return [*search.take()]
 
     def obstacle(self) -> str | None:
         return next(filter(None, (author.doubt for author in self._authors)), None)
+
+    def _search(self) -> Iterator[Output]:
+        with self._ration.spending():
+            pids = self._job.pids()[:MAX_PROCESSES]
+            yield from self._held_open(pids)
+            yield from self._nearby(pids)
 
     def _held_open(self, pids: list[int]) -> Iterator[Output]:
         for pid in pids:

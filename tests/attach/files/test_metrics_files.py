@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from importlib.util import find_spec
 
@@ -88,6 +89,21 @@ def test_another_jobs_file_in_the_same_folder_is_not_followed(start, writer, own
 def test_an_idle_job_in_the_same_folder_does_not_cost_this_one_its_file(start):
     start("nothing")
     assert follow(start("json lines opened each time"), seconds=20, enough=5)
+
+
+@on_linux
+def test_a_folder_that_does_not_answer_holds_up_no_search_and_is_read_once_it_does(
+    start, tmp_path, monkeypatch
+):
+    scandir, answers, waited = os.scandir, threading.Event(), []
+    finder = MetricsFiles(start("nothing"))
+    (tmp_path / "metrics.csv").write_text("step,loss\n1,0.5\n")
+    monkeypatch.setattr(os, "scandir", lambda path: waited.append(answers.wait(10)) or scandir(path))
+    assert (finder.find(), finder.find(), waited) == ([], [], [])
+    answers.set()
+    (output,) = next(filter(None, (time.sleep(0.05) or finder.find() for _ in range(200))))
+    output.close()
+    assert output.description == str(tmp_path / "metrics.csv")
 
 
 @pytest.fixture
