@@ -51,7 +51,8 @@ class OutputThread:
             "output", lambda _: [(self._words.read(), self.follower.poll(steady_clock.now(), 0.0))]
         )
         reading.wait(LONGEST_WAIT_S)
-        return next(reading.take(), ([], []))
+        words, steps = next(reading.take(), ([], []))
+        return words, steps or next(self._poller.take(), [])
 
     def close(self) -> None:
         self._poller.close(PATIENCE_S if self.late_since is None else 0.0)

@@ -1,29 +1,23 @@
 """The copy of a job's output that the relay of `cloudpulse run` sends.
 
-Each datagram is HEADER (Unix time of arrival, stream 1 or 2) and then the job's bytes. The relay drops
-datagrams rather than wait for us, which costs no steps: the next count includes them. Of a flood it sends
-the end, and the lines that look like progress.
+The relay drops datagrams rather than wait for us, which costs no steps: the next count includes them. Of a flood
+it sends the end, and the lines that look like progress.
 """
 
 from __future__ import annotations
 
 import os
-import struct
 
 from cloudpulse.attach.output import Finder, Output, TextOutput
+from cloudpulse.attach.relay_format import AFTER_LOSS, HEADER, REPEATED, REPEATED_BYTES
 from cloudpulse.model import steady_clock
 from cloudpulse.model.run import Reading
 
-HEADER = struct.Struct("=dB")
-MAX_DATAGRAM_BYTES = HEADER.size + (1 << 16)
+MAX_DATAGRAM_BYTES = HEADER.size + REPEATED_BYTES
 # More than the socket holds, so only a job that prints as fast as we read ever reaches it.
 MAX_DATAGRAMS_A_POLL = 1024
 # Datagrams closer than this are one chunk: steps so near each other say more of jitter than of speed.
 MIN_SECONDS_APART = 0.05
-# Added to the stream's number where text was left out before the datagram.
-AFTER_LOSS = 0x80
-# Added to it where the datagram repeats the end of the output, after the job's end.
-REPEATED = 0x40
 
 
 class RelayedOutput(Finder):

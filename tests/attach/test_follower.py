@@ -17,7 +17,7 @@ from cloudpulse.attach.follower import Follower
 from cloudpulse.attach.memory import loop_variable
 from cloudpulse.attach.memory import printed as memory
 from cloudpulse.attach.output import TextOutput
-from cloudpulse.attach.relayed import AFTER_LOSS, HEADER
+from cloudpulse.attach.relay_format import AFTER_LOSS, HEADER
 from cloudpulse.host.job import Job
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model.errors import CloudPulseError

@@ -10,8 +10,6 @@ import sys
 import termios
 from contextlib import suppress
 
-from cloudpulse.agent.launch import relay
-
 
 def reserve_standard_fds() -> None:
     """Keep our own pipes off a closed stdin, stdout or stderr. The job still finds those closed."""
@@ -27,15 +25,6 @@ def needs_relay(fd: int) -> bool:
     found = os.fstat(fd)
     discarded = os.path.samestat(found, os.stat(os.devnull))
     return os.isatty(fd) or stat.S_ISFIFO(found.st_mode) or stat.S_ISSOCK(found.st_mode) or discarded
-
-
-def pty_like(terminal: int) -> tuple[int, int]:
-    master, slave = os.openpty()
-    modes = termios.tcgetattr(terminal)
-    modes[relay.OFLAG] &= ~termios.OPOST  # The real terminal turns \n into \r\n; twice would double the \r.
-    termios.tcsetattr(slave, termios.TCSANOW, modes)
-    relay.copy_size(terminal, slave)
-    return master, slave
 
 
 def release_terminal() -> int | None:

@@ -23,16 +23,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
-from cloudpulse.agent.launch import relay
 from cloudpulse.agent.launch.inheritance import (
     needs_relay,
-    pty_like,
     release_terminal,
     reserve_standard_fds,
     users_environment,
 )
-from cloudpulse.agent.launch.relay_link import RelayLink
+from cloudpulse.agent.launch.relay import protocol, relay
+from cloudpulse.agent.launch.relay.link import RelayLink
+from cloudpulse.agent.launch.relay.terminal import pty_like
 from cloudpulse.agent.launch.signal_forwarding import Forwarder
+from cloudpulse.attach.relay_format import REPEATED_BYTES
 from cloudpulse.host import yama
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model.errors import CloudPulseError
@@ -64,8 +65,8 @@ class NotStarted(CloudPulseError):
 class Launched:
     """A running job. Statuses are as in `subprocess`: an exit code, or minus the signal that ended it.
 
-    `output_fd` is a non-blocking datagram socket with copies of the job's output, each led by
-    `relay.HEADER`. It is None where none of the output is relayed.
+    `output_fd` is a non-blocking datagram socket with copies of the job's output, as in
+    `attach/relay_format.py`. It is None where none of the output is relayed.
     """
 
     def __init__(self, command: Sequence[str]) -> None:
@@ -85,7 +86,7 @@ class Launched:
             self._job = _start_job(command, outputs, forwarder)
         self.pid = self._job.pid
         if self._link:
-            self._link.request(relay.JOB_PID, b"%d" % self.pid)
+            self._link.request(protocol.JOB_PID, b"%d" % self.pid)
         self._forwarder = forwarder
         forwarder.start(self._job, self._give_up_report)
 
@@ -95,15 +96,15 @@ class Launched:
 
     def copy_last_output(self) -> None:
         """Once the job has ended, have the relay send all that is left to `output_fd`."""
-        if self._link and self._link.sync(LAST_WORDS_SECONDS) and self._link.request(relay.LAST):
+        if self._link and self._link.sync(LAST_WORDS_SECONDS) and self._link.request(protocol.LAST):
             self._link.sync(LAST_WORDS_SECONDS)
 
     def ends_of_files(self) -> Iterator[tuple[bytes, bytes]]:
         """Of stdout and stderr, where they are files: the part from before the job, and the part since."""
         for fd, size in self._file_sizes.items():
             with suppress(OSError), open(f"/dev/fd/{fd}", "rb", buffering=0) as file:
-                start = max(os.fstat(fd).st_size - relay.REPEATED_BYTES, 0)
-                end, earlier = os.pread(file.fileno(), relay.REPEATED_BYTES, start), max(size - start, 0)
+                start = max(os.fstat(fd).st_size - REPEATED_BYTES, 0)
+                end, earlier = os.pread(file.fileno(), REPEATED_BYTES, start), max(size - start, 0)
                 yield end[:earlier], end[earlier:]
 
     def poll(self) -> int | None:
@@ -126,7 +127,7 @@ class Launched:
             return
         lines = text.removesuffix("\n").replace("\0", "") + "\n"
         data = lines.encode(sys.stderr.encoding, "replace")
-        if not (self._link and self._link.request(relay.SAY, data)):
+        if not (self._link and self._link.request(protocol.SAY, data)):
             with suppress(OSError):
                 if select.select([], [2], [], 0)[1]:
                     os.write(2, data)

@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from cloudpulse.agent.launch import relay
+from cloudpulse.agent.launch.relay.protocol import JOB_SIGNALS, ROLL_CALL
 from cloudpulse.model import steady_clock
 
 # systemd and Slurm signal one process after another, and may come to the relay this much later.
@@ -42,8 +42,8 @@ class Forwarder:
         os.set_blocking(written, False)
         # The interpreter writes there at once, whatever the main thread is busy with.
         signal.set_wakeup_fd(written, warn_on_full_buffer=False)
-        self._ignored = [n for n in relay.JOB_SIGNALS if signal.getsignal(n) == signal.SIG_IGN]
-        for number in relay.JOB_SIGNALS:
+        self._ignored = [n for n in JOB_SIGNALS if signal.getsignal(n) == signal.SIG_IGN]
+        for number in JOB_SIGNALS:
             signal.signal(number, lambda *_: None)
 
     def restore_ignored(self) -> None:
@@ -60,7 +60,7 @@ class Forwarder:
             if self._received not in select.select(watched, [], [])[0]:
                 self._hear_witness(0)
                 continue
-            if (number := os.read(self._received, 1)[0]) not in relay.JOB_SIGNALS:
+            if (number := os.read(self._received, 1)[0]) not in JOB_SIGNALS:
                 continue
             if number in STOPS and number not in self._ignored:
                 self.last_stop = signal.Signals(number).name, steady_clock.now()
@@ -83,8 +83,8 @@ class Forwarder:
             return True
         # Once the relay has reported this one, it has also seen all that were sent before.
         asked = time.monotonic()
-        self._witness.send_signal(relay.ROLL_CALL)
-        self._wait_for(relay.ROLL_CALL, asked, ANSWER_SECONDS)
+        self._witness.send_signal(ROLL_CALL)
+        self._wait_for(ROLL_CALL, asked, ANSWER_SECONDS)
         return self._wait_for(number, since, WITNESS_SECONDS)
 
     def _wait_for(self, number: int, since: float, seconds: float) -> bool:
@@ -103,7 +103,7 @@ class Forwarder:
 
     def _hear_witness(self, seconds: float) -> None:
         if self._reports is not None and select.select([self._reports], [], [], seconds)[0]:
-            numbers = os.read(self._reports, relay.READ_BYTES)
+            numbers = os.read(self._reports, 1 << 16)
             self._witnessed.extend((number, time.monotonic()) for number in numbers)
             if not numbers:
                 self._reports = None

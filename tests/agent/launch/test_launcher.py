@@ -16,10 +16,12 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cloudpulse.agent.launch.relay import AFTER_LOSS, CLUES, HEADER, awaits_a_key, write_all
+from cloudpulse.agent.launch.relay.copies import CLUES
+from cloudpulse.agent.launch.relay.stream import write_all
+from cloudpulse.agent.launch.relay.terminal import awaits_a_key
 from cloudpulse.agent.launch.signal_forwarding import EXPIRY_SECONDS
-from cloudpulse.attach import relayed
 from cloudpulse.attach.files import flood
+from cloudpulse.attach.relay_format import AFTER_LOSS
 
 # A recorder in miniature. It saves the copies that it got, and says $SAY when the job's output has "cue".
 DRIVER = """
@@ -444,9 +446,11 @@ def test_a_message_goes_above_the_progress_bar(start, monkeypatch):
     assert terminal.expect("cue") == "\r\x1b[KSlowdown\r\n2/9 "
 
 
-def test_the_relay_and_its_reader_agree_though_the_relay_imports_nothing_of_ours():
-    assert (HEADER.format, AFTER_LOSS, CLUES) == (
-        relayed.HEADER.format,
-        relayed.AFTER_LOSS,
-        flood.COMMON_CLUES,
-    )
+def test_the_relay_saves_from_a_flood_what_a_log_is_searched_for():
+    assert CLUES == flood.COMMON_CLUES
+
+
+def test_the_relay_loads_next_to_nothing():
+    code = "import sys; sys.path += sys.argv[1:]; import cloudpulse.agent.launch.relay.program; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code, *sys.path], text=True).split()
+    assert {"typing", "re", "threading", "dataclasses"}.isdisjoint(loaded)

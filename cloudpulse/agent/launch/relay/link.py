@@ -6,7 +6,7 @@ import os
 import select
 import socket
 
-from cloudpulse.agent.launch import relay
+from cloudpulse.agent.launch.relay.protocol import SYNC
 
 
 class RelayLink:
@@ -36,7 +36,7 @@ class RelayLink:
 
     def sync(self, timeout: float | None) -> bool:
         """Wait until the relay has delivered all that it was given, and tell whether it did."""
-        if not self.request(relay.SYNC):
+        if not self.request(SYNC):
             return False
         self._unanswered += 1
         while self._unanswered:
