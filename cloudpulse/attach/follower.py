@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from cloudpulse.attach.announced import AnnouncedPause
+from cloudpulse.attach.contender import BUFFERED_SECONDS, Contender
+from cloudpulse.attach.earlier_runs import EarlierRuns
 from cloudpulse.attach.files.tail import Tail
 from cloudpulse.attach.held_back import HeldBack
 from cloudpulse.attach.joined import JoinedReadings
@@ -19,12 +20,9 @@ from cloudpulse.attach.loops import Loops
 from cloudpulse.attach.output import Output, TextOutput
 from cloudpulse.attach.routes import Routes, Tier
 from cloudpulse.attach.stepper import StepperGuess
-from cloudpulse.attach.strangers import bytes_written
-from cloudpulse.host.command import is_named_python
 from cloudpulse.host.job import Job
 from cloudpulse.model.records import StepSource
 from cloudpulse.model.run import Reading
-from cloudpulse.steps.mark import EPOCH
 from cloudpulse.steps.reader import StepReader
 from cloudpulse.steps.text.timed_search import SlowPattern
 
@@ -33,32 +31,9 @@ SEARCH_SECONDS = 3
 EAGER_SECONDS = 30
 # The last resorts are searched once the cheaper routes have given nothing for this long.
 LAST_RESORT_SECONDS = 2
-# The job's memory is also searched when a source is silent for this long: its text may wait in a buffer.
-BUFFERED_SECONDS = 10
-# A cheaper source takes over once it has advanced at this many polls in a row. Unless it displaces a variable
-# they must come this close together: a buffer that is flushed now and then would show a slow job as stalled.
-POLLS_TO_DISPLACE = 3
-PROMPT_SECONDS = 5
-# Any other takes over once it has advanced at this many polls since the chosen one did.
-POLLS_TO_TAKE_OVER = 5
-# One that may count an evaluation, or counts only epochs, waits this long for the steps to go on.
-EVALUATION_SECONDS = 60
 # Who prints shows best in the writes between two moments, so the first guess is checked soon after.
 FIRST_RECHECK_SECONDS = 2
 RECHECK_SECONDS = 30
-# A process's start is known to a clock tick, and dated history to a second or so.
-START_SLACK_SECONDS = 2
-
-
-@dataclass(eq=False)
-class _FoundOutput:
-    tier: Tier
-    output: Output
-    # Its readings, and the polls that brought them, that count towards its turn.
-    readings: list[Reading] = field(default_factory=list)
-    advances: int = 0
-    # As of the previous poll. None if that passed it over, so that what it shows next may be old.
-    aside_marks: int | None = None
 
 
 class Follower:
@@ -69,9 +44,9 @@ class Follower:
         self._job = job
         self.has_named_log = log is not None
         self._routes = Routes(job, log, pattern, output_fd)
-        self._candidates: list[_FoundOutput] = []
-        self._chosen: _FoundOutput | None = None
-        self._vetted: set[Output] = set()
+        self._candidates: list[Contender] = []
+        self._chosen: Contender | None = None
+        self._earlier_runs = EarlierRuns(job)
         self._stepper = StepperGuess(job)
         self._began: float | None = None
         self._next_search = self._next_recheck = -math.inf
@@ -190,7 +165,10 @@ class Follower:
             for each in self._candidates
             if isinstance(each.output, TextOutput)
         }
-        self._prepare(now, texts)
+        if self.loops.next_cell_began(now) and self._chosen:
+            for text in texts:
+                text.forget()
+            self._joined.interrupt(from_zero=isinstance(self._chosen.output, TextOutput))
         if readings := self._take_from_chosen(now):
             self._lengths = texts
         elif self._chosen or not was_behind:  # The last resorts wait for what the backlog holds.
@@ -206,13 +184,7 @@ class Follower:
             if self._announced.advances(now, last.time, printed):
                 self._note_other_work()
 
-    def _prepare(self, now: float, texts: Collection[TextOutput]) -> None:
-        if self.loops.next_cell_began(now) and self._chosen:
-            for text in texts:
-                text.forget()
-            self._joined.interrupt(from_zero=isinstance(self._chosen.output, TextOutput))
-
-    def _is_the_jobs(self, candidate: _FoundOutput, now: float) -> bool:
+    def _is_the_jobs(self, candidate: Contender, now: float) -> bool:
         """If not, it is given up for good."""
         if not self._routes.is_shared(candidate.output, now):
             return True
@@ -254,92 +226,31 @@ class Follower:
             may_be_unseen = is_wanting or (self._joined.is_overdue(now) and not chosen.output.has_text)
             dearest = max(chosen.tier, Tier.MEMORY) if may_be_unseen and not self.evaluating else chosen.tier
         found = self._routes.find(dearest, in_folders=is_wanting or dearest is not Tier.WRITTEN)
-        self._candidates += [_FoundOutput(tier, output) for tier, output in found]
+        self._candidates += [Contender(tier, output) for tier, output in found]
         self._candidates.sort(key=lambda candidate: candidate.tier)
 
     def _take_from_rivals(self, now: float, deadline: float, has_stepped: bool) -> None:
-        chosen = self._chosen
+        chosen, silence = self._chosen, self._joined.silence(now)
         for rival in [each for each in self._candidates if each is not chosen]:
             output, marks, rival.aside_marks = rival.output, rival.aside_marks, None
             if has_stepped and chosen and rival.tier >= chosen.tier:
                 rival.readings, rival.advances = [], 0
-            if not self._is_worth_asking(rival, now) or not self._is_the_jobs(rival, now):
+            if not rival.is_worth_asking(chosen, silence) or not self._is_the_jobs(rival, now):
                 continue
             if isinstance(output, Tail) and not output.catch_up(deadline):
                 self.is_behind = True
                 if chosen is None:
                     return  # The likeliest comes first, however long its backlog.
                 continue
-            readings, rival.aside_marks = self._of_this_job(output.poll(now), output), output.aside_marks
+            readings = self._earlier_runs.left_out(output.poll(now), output, self._began or now)
+            rival.aside_marks = output.aside_marks
             if marks is not None and output.aside_marks > marks and chosen and not has_stepped:
                 self._note_other_work()
-            if readings and self._earns_turn(rival, readings, now):
-                self._choose(rival, now)
-                return
-
-    def _is_worth_asking(self, rival: _FoundOutput, now: float) -> bool:
-        chosen = self._chosen
-        if chosen is None or rival.tier < chosen.tier or self._is_sibling(rival):
-            return True
-        # A variable would take over between any two lines of a job that prints seldom.
-        may_take_over = rival.tier is not Tier.VARIABLE or chosen.tier is Tier.VARIABLE
-        return may_take_over and self._joined.silence(now) > SEARCH_SECONDS
-
-    def _is_sibling(self, rival: _FoundOutput) -> bool:
-        """A process may print its steps on stdout and draw its evaluation's bar on stderr."""
-        chosen = self._chosen
-        return bool(
-            chosen and (chosen.tier, chosen.output.writers[:1]) == (rival.tier, rival.output.writers[:1])
-        )
-
-    def _of_this_job(self, readings: list[Reading], output: Output) -> list[Reading]:
-        """A log that is appended to, as nohup.out is, begins with earlier runs.
-
-        Any text after such a run makes it look recent, so the job must have written about as much as it claims.
-        """
-        if readings and isinstance(output, Tail) and output not in self._vetted:
-            self._vetted.add(output)
-            if len(readings) == 1 and self._is_an_earlier_jobs(output):
-                output.forget()  # Or this job's steps would be counted on from that one's.
-                return []
-        older = sum(reading.time < self._job.started - START_SLACK_SECONDS for reading in readings)
-        if not older:
-            return readings
-        is_unbroken = older < len(readings) and not any(reading.after_break for reading in readings[older:])
-        written = self._written(output)
-        for kept in (readings, readings[older:])[not is_unbroken :]:
-            if not 2 * written < output.length * len(kept) / len(readings):
-                return kept
-        return []
-
-    def _is_an_earlier_jobs(self, output: Output) -> bool:
-        """For a history with no times. Only a job that has just begun has none of its own to lose."""
-        is_young = (self._began or 0.0) - self._job.started < EAGER_SECONDS
-        return (
-            is_young
-            and is_named_python(self._job.root, self._job.pid)
-            and 2 * self._written(output) < output.length
-        )
-
-    def _written(self, output: Output) -> float:
-        return sum(bytes_written(self._job.root, pid) for pid in (*self._job.pids(), *output.writers))
-
-    def _earns_turn(self, rival: _FoundOutput, readings: list[Reading], now: float) -> bool:
-        chosen, silence = self._chosen, self._joined.silence(now)
-        if chosen and rival.tier < chosen.tier:
-            is_late = rival.readings and readings[-1].time - rival.readings[-1].time > PROMPT_SECONDS
-            rival.advances = 1 if is_late and chosen.tier is not Tier.VARIABLE else rival.advances + 1
-            rival.readings = readings
-            needed = 1 if silence > BUFFERED_SECONDS else POLLS_TO_DISPLACE
-        else:
-            rival.readings, rival.advances = rival.readings + readings, rival.advances + 1
-            needed = POLLS_TO_TAKE_OVER
-        if chosen is None:
-            return len(rival.readings) > 1
-        if rival.output.unit == EPOCH != chosen.output.unit:  # Epochs would look like a slowdown.
-            return silence > EVALUATION_SECONDS and not self.evaluating
-        may_be_evaluation = self._is_sibling(rival) and (rival.output.writers or self._routes.is_relayed)
-        return rival.advances >= needed and not (may_be_evaluation and silence < EVALUATION_SECONDS)
+            if readings:
+                rival.advance(readings, chosen)
+                if rival.takes_over(chosen, silence, self.evaluating, self._routes.is_relayed):
+                    self._choose(rival, now)
+                    return
 
     def _judge_displaced(self, now: float) -> None:
         """Any loop that prepares the data has a variable that counts. One more look tells whether it was that."""
@@ -353,7 +264,7 @@ class Follower:
             return
         self._displaced = None
 
-    def _choose(self, rival: _FoundOutput, now: float) -> None:
+    def _choose(self, rival: Contender, now: float) -> None:
         if self._chosen and self._chosen.tier is Tier.VARIABLE:
             self._displaced = self._chosen.output, rival.readings[0].time
         self._joined.add_from_new_source(rival.readings)

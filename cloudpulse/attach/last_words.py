@@ -8,9 +8,9 @@ from collections import deque
 from cloudpulse.attach.destinations import Destinations
 from cloudpulse.attach.files.job_files import JobFiles
 from cloudpulse.attach.files.tail import Tail
-from cloudpulse.attach.follower import START_SLACK_SECONDS, Follower
+from cloudpulse.attach.follower import Follower
 from cloudpulse.attach.output import Output
-from cloudpulse.host.job import Job
+from cloudpulse.host.job import START_SLACK_SECONDS, Job
 from cloudpulse.model import steady_clock
 
 # An error that the job stepped on from for this long is not its ending. Its other ranks step for less.

@@ -59,12 +59,6 @@ def _is_ours(root: HostRoot, pid: int) -> bool:
     return script == "cloudpulse" or (script == "relay.py" and (root.own_pid() or 0) in lineage(root, pid))
 
 
-def bytes_written(root: HostRoot, pid: int) -> float:
-    """NaN where that is hidden, which is never found to be too little."""
-    found = re.search(r"wchar: (\d+)", root.text(f"proc/{pid}/io"))
-    return float(found[1]) if found else math.nan if root.exists(f"proc/{pid}") else 0.0
-
-
 class Strangers:
     def __init__(self, job: Job, destinations: Destinations, pattern: str | None) -> None:
         self._job = job

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -83,6 +84,12 @@ def write_calls(root: HostRoot, folder: str) -> int:
     """How many writes the process or thread with that folder in /proc has made, or 0 if that is hidden."""
     found = _WRITES.search(root.text(f"{folder}/io"))
     return int(found[1]) if found else 0
+
+
+def bytes_written(root: HostRoot, pid: int) -> float:
+    """NaN where that is hidden, which is never found to be too little."""
+    found = re.search(r"wchar: (\d+)", root.text(f"proc/{pid}/io"))
+    return float(found[1]) if found else math.nan if root.exists(f"proc/{pid}") else 0.0
 
 
 def lineage(root: HostRoot, pid: int) -> Iterator[int]:

@@ -12,6 +12,9 @@ from cloudpulse.host.root import Forbidden, Gone, GoneForNow, HostRoot
 from cloudpulse.host.stat import Stat
 from cloudpulse.model.errors import CloudPulseError, Unavailable
 
+# A process's start is known to a clock tick, and the times in files and their names to a second or so.
+START_SLACK_SECONDS = 2
+
 
 class RankPlace(NamedTuple):
     """A rank's among all of its run, and among those on this host."""

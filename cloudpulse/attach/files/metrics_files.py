@@ -19,10 +19,10 @@ from pathlib import Path
 from cloudpulse.attach.destinations import writable_descriptors
 from cloudpulse.attach.files.metrics_tail import MetricsTail, has_metrics_name
 from cloudpulse.attach.output import FileId, Finder, Output, file_id
-from cloudpulse.attach.strangers import bytes_written, outsiders
-from cloudpulse.host.command import command_line, inner_id, is_named_python
+from cloudpulse.attach.strangers import outsiders
+from cloudpulse.host.command import bytes_written, command_line, inner_id, is_named_python
 from cloudpulse.host.files import open_regular
-from cloudpulse.host.job import Job
+from cloudpulse.host.job import START_SLACK_SECONDS, Job
 from cloudpulse.host.poller import Poller
 from cloudpulse.host.ration import Ration
 from cloudpulse.model import steady_clock
@@ -41,8 +41,6 @@ RATION_CORES = 0.002
 MAX_REST_SECONDS = 30
 # A folder may be on a dead mount that the job does not need, so a longer search goes on beside the polls.
 WAIT_SECONDS = 1.0
-# A process's start is known to a clock tick, and an event file's name has whole seconds.
-START_SLACK_SECONDS = 2
 SKIPPED_FOLDERS = frozenset(
     {"node_modules", "site-packages", "__pycache__", "venv", "proc", "sys", "dev", "usr"}
 )
