@@ -7,11 +7,10 @@ from collections import deque
 from collections.abc import Collection, Mapping
 
 from cloudpulse.endings.memory import MemoryUse
-from cloudpulse.host.command import command_line, process_name, script_name
+from cloudpulse.host.command import shown_name
 from cloudpulse.host.job import Job
 from cloudpulse.host.ration import Ration
 from cloudpulse.model import signals
-from cloudpulse.model.text import printable
 from cloudpulse.model.units import MB
 from cloudpulse.probes.cgroup.folders import Cgroup
 
@@ -66,8 +65,7 @@ class MemoryLog:
             pids = [int(pid) for pid in root.text(f"{cgroup.folders[0]}/cgroup.procs").split()]
         sizes = ((self._own_mb(pid), pid) for pid in pids if pid not in self._job.members)
         size, pid = max(sizes, default=(0.0, 0))
-        name = script_name(command_line(root, pid)) or printable(process_name(root, pid))
-        return (f"{name}, pid {pid}", size) if size else None
+        return (f"{shown_name(root, pid)}, pid {pid}", size) if size else None
 
     def _own_mb(self, pid: int) -> float:
         """Resident, less what files back."""

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from cloudpulse.attach.output import Output
-from cloudpulse.host.command import write_calls
+from cloudpulse.host.command import nanoseconds_run, write_calls
 from cloudpulse.host.job import Job
 from cloudpulse.host.stat import stat_of
 from cloudpulse.model.run import Reading
@@ -54,10 +54,8 @@ class HeldBack:
         return self._may_have_drawn(now, stepper) and now - self._delivered < LONGEST_PIECE_SECONDS
 
     def _may_have_drawn(self, now: float, stepper: int) -> bool:
-        before, self._writes = (
-            self._writes,
-            write_calls(self._job.root, f"proc/{stepper}") or self._work_of(stepper),
-        )
+        before = self._writes
+        self._writes = write_calls(self._job.root, f"proc/{stepper}") or self._work_of(stepper)
         if self._writes == before > 0:
             return False
         self._may_be_redraw = now - self._wrote > REDRAW_SECONDS and not self._may_be_redraw
@@ -67,8 +65,7 @@ class HeldBack:
     def _work_of(self, stepper: int) -> float:
         """Where its writes are hidden: a process that has not run has not drawn. Ticks alone are too coarse."""
         stat = stat_of(self._job.root, stepper)
-        nanoseconds = self._job.root.text(f"proc/{stepper}/schedstat").partition(" ")[0]
-        return stat.user + stat.system + int(nanoseconds or 0) if stat else 0
+        return stat.user + stat.system + nanoseconds_run(self._job.root, stepper) if stat else 0
 
     def _wait_in_history(self, readings: Sequence[Reading], stepper: int) -> float:
         """A job that has made fewer writes than its log has readings prints through a buffer."""

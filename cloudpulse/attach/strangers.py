@@ -20,7 +20,7 @@ from cloudpulse.host.command import (
     script_name,
     write_calls,
 )
-from cloudpulse.host.files import open_regular
+from cloudpulse.host.files import read_regular
 from cloudpulse.host.job import Job
 from cloudpulse.host.pod_log import pod_log
 from cloudpulse.host.root import HostRoot
@@ -125,11 +125,10 @@ class Strangers:
         if not stat.S_ISREG(status.st_mode):
             return is_named_python(self._root, pid) and writes > GREETING_WRITES
         place = re.match(r"pos:\s*(\d+)", self._root.text(f"proc/{pid}/fdinfo/{descriptor}"))
-        if place is None or (ours := open_regular(link)) is None:
+        if place is None:
             return False
-        with open(ours, "rb") as file:
-            file.seek(max(int(place[1]) - LAST_LINES_BYTES, 0))
-            last_lines = file.read(int(place[1]) - file.tell()).splitlines()
+        start = max(int(place[1]) - LAST_LINES_BYTES, 0)
+        last_lines = read_regular(link, int(place[1]) - start, start).splitlines()
         # A place that it shares with the job is at the file's end, and says nothing of who wrote there.
         has_own_place = int(place[1]) < status.st_size
         if before or writes > GREETING_WRITES:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pwd
 import re
-import stat
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,12 +21,13 @@ from cloudpulse.host.command import (
     command_line,
     environment,
     lineage,
+    open_files,
     owner,
     script_name,
     script_options,
     write_calls,
 )
-from cloudpulse.host.files import open_regular
+from cloudpulse.host.files import read_regular
 from cloudpulse.host.pod_log import pod_log
 from cloudpulse.host.rights import own_command
 from cloudpulse.host.root import HostRoot
@@ -268,7 +268,7 @@ def _is_named_for_training(process: ProcessLook) -> bool:
 
 
 def _has_gpu_open(root: HostRoot, pid: int) -> bool:
-    return any(_GPU.match(root.link(f"proc/{pid}/fd/{fd}")) for fd in root.ids(f"proc/{pid}/fd"))
+    return any(map(_GPU.match, open_files(root, pid)))
 
 
 def _is_watched(root: HostRoot, pid: int) -> bool:
@@ -283,14 +283,11 @@ def _prints_progress(root: HostRoot, pid: int) -> bool:
 def _shows_progress(path: str) -> bool:
     try:
         status = os.stat(path)
-        is_fresh = stat.S_ISREG(status.st_mode) and time.time() - status.st_mtime < FRESH_SECONDS
-        if not is_fresh or (descriptor := open_regular(path)) is None:
-            return False
-        with open(descriptor, "rb") as file:
-            file.seek(max(status.st_size - TAIL_BYTES, 0))
-            return len(_PROGRESS.findall(file.read(TAIL_BYTES))) > 1
     except OSError:
         return False  # Another user's, or closed.
+    if time.time() - status.st_mtime >= FRESH_SECONDS:
+        return False
+    return len(_PROGRESS.findall(read_regular(path, TAIL_BYTES, max(status.st_size - TAIL_BYTES, 0)))) > 1
 
 
 def _user(root: HostRoot, pid: int) -> str:

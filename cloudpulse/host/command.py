@@ -86,6 +86,15 @@ def write_calls(root: HostRoot, folder: str) -> int:
     return int(found[1]) if found else 0
 
 
+def open_files(root: HostRoot, pid: int) -> Iterator[str]:
+    return (root.link(f"proc/{pid}/fd/{descriptor}") for descriptor in root.ids(f"proc/{pid}/fd"))
+
+
+def nanoseconds_run(root: HostRoot, pid: int) -> int:
+    """By its main thread. Anyone may read that."""
+    return int(root.text(f"proc/{pid}/task/{pid}/schedstat").partition(" ")[0] or 0)
+
+
 def bytes_written(root: HostRoot, pid: int) -> float:
     """NaN where that is hidden, which is never found to be too little."""
     found = re.search(r"wchar: (\d+)", root.text(f"proc/{pid}/io"))
@@ -154,6 +163,11 @@ def job_command(root: HostRoot, pid: int) -> list[str]:
     """What multiprocessing starts runs its parent's script, with its parent's options."""
     commands = (command_line(root, each) for each in lineage(root, pid))
     return next((command for command in commands if not SPAWNED.search(" ".join(command))), [])
+
+
+def shown_name(root: HostRoot, pid: int) -> str:
+    """Its script's, or else the kernel's for it. Empty if it has ended."""
+    return script_name(command_line(root, pid)) or printable(process_name(root, pid))
 
 
 def job_name(root: HostRoot, pid: int) -> str:

@@ -18,3 +18,15 @@ def open_regular(path: str) -> int | None:
         return os.open(f"/proc/self/fd/{pinned}", os.O_RDONLY | os.O_NONBLOCK) if is_regular else None
     finally:
         os.close(pinned)
+
+
+def read_regular(path: str, size: int, start: int = 0) -> bytes:
+    """Up to `size` bytes. None of them if the file is not a plain one, or cannot be read."""
+    try:
+        if (descriptor := open_regular(path)) is None:
+            return b""
+        with open(descriptor, "rb") as file:
+            file.seek(start)
+            return file.read(size)
+    except (OSError, ValueError):
+        return b""

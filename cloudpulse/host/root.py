@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from cloudpulse.model.errors import CloudPulseError, Unavailable
 
@@ -41,6 +42,11 @@ def read_open(descriptor: int, *, long_lines: bool = True) -> str:
         while chunk := os.pread(descriptor, _CHUNK, len(data)):
             data += chunk
     return data.decode(errors="surrogateescape")
+
+
+def unescaped(path: str) -> str:
+    """A table of mounts gives spaces and the like in octal."""
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path)
 
 
 class HostRoot:

@@ -10,8 +10,8 @@ import re
 from collections.abc import Mapping
 
 from cloudpulse.host.command import environment
-from cloudpulse.host.files import open_regular
-from cloudpulse.host.root import HostRoot
+from cloudpulse.host.files import read_regular
+from cloudpulse.host.root import HostRoot, unescaped
 from cloudpulse.model.site import Site
 
 POD_LOGS, LOG_LINKS = "var/log/pods", "var/log/containers"
@@ -89,7 +89,7 @@ def docker_folder(root: HostRoot, pid: int) -> str | None:
         _, _, device, top, mount_point = line.split()[:5]
         if device == own["device"] and own["folder"].startswith(top.rstrip("/") + "/"):
             folder = mount_point.rstrip("/") + own["folder"].removeprefix(top.rstrip("/"))
-            return root.path(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), folder))
+            return root.path(unescaped(folder))
     return None
 
 
@@ -121,10 +121,4 @@ def _first(pattern: re.Pattern[str], text: str) -> str:
 
 def _text(path: str) -> str:
     """Of a file that is not the kernel's, and so may be a pipe, or endless."""
-    try:
-        if (descriptor := open_regular(path)) is None:
-            return ""
-        with open(descriptor, errors="replace") as file:
-            return file.read(MOST_BYTES)
-    except OSError:
-        return ""
+    return read_regular(path, MOST_BYTES).decode(errors="replace")

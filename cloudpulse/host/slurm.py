@@ -8,7 +8,7 @@ from __future__ import annotations
 import subprocess
 from collections.abc import Iterable
 
-from cloudpulse.host.command import environment, process_name
+from cloudpulse.host.command import environment, open_files, process_name
 from cloudpulse.host.root import HostRoot
 from cloudpulse.host.stat import stat_of
 
@@ -50,7 +50,7 @@ def state_of(job: str) -> dict[str, str]:
 
 
 def _ports(root: HostRoot, pid: int) -> set[str]:
-    files = {root.link(f"proc/{pid}/fd/{fd}") for fd in root.ids(f"proc/{pid}/fd")}
+    files = set(open_files(root, pid))
     lines = (line for table in ("tcp", "tcp6") for line in root.text(f"proc/{pid}/net/{table}").splitlines())
     return {
         str(int(row[1].rpartition(":")[2], 16))

@@ -17,7 +17,7 @@ ANCESTORS_ONLY = "1"
 
 def admission(root: HostRoot) -> Callable[[], object]:
     """For the job to call before its exec. It admits this process's children, and the job's do not inherit it."""
-    if not _is_on(root):
+    if scope(root) != ANCESTORS_ONLY:
         return lambda: None
     import ctypes
 
@@ -29,8 +29,8 @@ def advice_for_ranks(root: HostRoot) -> str:
     """A further way to their stacks, for a user without sudo. -1 admits the user's own processes."""
     line = f"import ctypes; ctypes.CDLL(None).prctl({PR_SET_PTRACER:#x}, ctypes.c_long(-1))"
     advice = f"\nOr, without sudo, let your own processes read each rank. Begin its script with:\n{line}"
-    return advice if _is_on(root) else ""
+    return advice if scope(root) == ANCESTORS_ONLY else ""
 
 
-def _is_on(root: HostRoot) -> bool:
-    return root.text("proc/sys/kernel/yama/ptrace_scope").strip() == ANCESTORS_ONLY
+def scope(root: HostRoot) -> str:
+    return root.text("proc/sys/kernel/yama/ptrace_scope").strip()

@@ -1,7 +1,7 @@
 """The line that a job printed last, taken from its memory: for a terminal or a pipe, which keep nothing.
 
 Each process is read by a thread of its own, so sampling never waits for the job's memory, and a line is
-dated more finely than the samples are. `memory_watch` says where it looks.
+dated more finely than the samples are. `watch` says where it looks.
 """
 
 from __future__ import annotations

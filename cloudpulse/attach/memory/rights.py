@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from cloudpulse.host import yama
+from cloudpulse.host.command import WORKER_NAME
 from cloudpulse.host.job import Job
 from cloudpulse.host.pages import Pages
 from cloudpulse.host.pyspy import runs_python
@@ -39,7 +41,7 @@ class Pythons:
         if self._refused is None:
             return None
         refusal = f"The job's progress is only in its memory, and process {self._refused} may not be read"
-        scope = self._job.root.text("proc/sys/kernel/yama/ptrace_scope").strip()
+        scope = yama.scope(self._job.root)
         if scope == "3":
             return f"{refusal}: kernel.yama.ptrace_scope is 3.\nName a file that it logs to with --log FILE."
         if os.geteuid() == 0:
@@ -49,4 +51,4 @@ class Pythons:
 
     def _is_python(self, pid: int) -> bool:
         root = self._job.root
-        return root.read(f"proc/{pid}/comm").strip() != "pt_data_worker" and runs_python(root, pid)
+        return root.read(f"proc/{pid}/comm").strip() != WORKER_NAME and runs_python(root, pid)

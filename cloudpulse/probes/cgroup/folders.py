@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from cloudpulse.host.job import Job
-from cloudpulse.host.root import HostRoot
+from cloudpulse.host.root import HostRoot, unescaped
 from cloudpulse.model.errors import Unavailable
 from cloudpulse.probes.probe import JobProbe
 
@@ -96,7 +95,7 @@ def _mounts(root: HostRoot, controllers: str) -> list[Mount]:
         if not right.startswith("cgroup " if controllers else "cgroup2 "):
             continue
         if not controllers or set(controllers.split(",")) <= set(right.split()[-1].split(",")):
-            top, point = map(_unescape, left.split()[3:5])
+            top, point = map(unescaped, left.split()[3:5])
             found.append(Mount(point, top))
     prefix = root.path("")
     inside = [Mount(point[len(prefix) :], top) for point, top in found if point.startswith(prefix)]
@@ -129,7 +128,3 @@ def _below(root: HostRoot, mount: Mount, path: str, pid: int) -> list[str] | Non
     if names[: len(top)] != top or ".." in below or not root.exists("/".join([mount.point, *below])):
         return None
     return below
-
-
-def _unescape(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), field)

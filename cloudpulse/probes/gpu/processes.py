@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from cloudpulse.diagnose.job_gpus import CONTEXT_MB, IDLE_PCT
-from cloudpulse.host.command import command_line, process_name, script_name
+from cloudpulse.host.command import shown_name
 from cloudpulse.host.job import Job
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model import signals
 from cloudpulse.model.records import GpuProcess, GpuProcesses
-from cloudpulse.model.text import printable
 from cloudpulse.probes.probe import Draft
 
 if TYPE_CHECKING:
@@ -27,10 +26,10 @@ class Owners:
         self._root = root
         self._job = job
         # Kernel threads show only in the host's own pid namespace.
-        self._sees_host = "(kthreadd)" in (root.text("proc/2/stat"))
+        self._sees_host = "(kthreadd)" in root.text("proc/2/stat")
         self._pids_match = False
-        # None for a pid that /proc does not have.
-        self._strangers: dict[int, str | None] = {}
+        # Their names, which are empty for a pid that /proc does not have.
+        self._strangers: dict[int, str] = {}
         self._recorded: set[tuple[int, int, bool]] = set()
 
     def read(self, gpus: Sequence[GpuReading], draft: Draft) -> list[dict[str, float | None]]:
@@ -69,13 +68,11 @@ class Owners:
         members = self._job.pids() if new and self._job else ()
         self.own_pids = self.own_pids.union(members) & listed
         self._strangers = {
-            pid: self._name(pid) if pid in new else self._strangers[pid] for pid in listed - self.own_pids
+            pid: shown_name(self._root, pid) if pid in new else self._strangers[pid]
+            for pid in listed - self.own_pids
         }
         # In a container, a host pid may by chance be that of some other process.
         self._pids_match |= bool(self.own_pids) or (self._sees_host and any(self._strangers.values()))
-
-    def _name(self, pid: int) -> str | None:
-        return script_name(command_line(self._root, pid)) or printable(process_name(self._root, pid)) or None
 
     def _others(self, index: int, gpu: GpuReading) -> list[GpuProcess]:
         listed, use = gpu.processes or {}, gpu.process_use

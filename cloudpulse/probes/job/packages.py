@@ -6,8 +6,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 
 from cloudpulse.host.command import PYTHON, command_line, environment, python_arguments
+from cloudpulse.host.files import read_regular
 from cloudpulse.host.root import HostRoot
 
 # Far more than any real environment has, so that a folder of another kind cannot swell the sidecar.
@@ -178,17 +180,10 @@ def _prefix_of(program: str) -> str:
 def _names(folder: str) -> list[str]:
     try:
         with os.scandir(folder) as entries:
-            return sorted(entry.name for entry, _ in zip(entries, range(MAX_FOLDER_ENTRIES), strict=False))
+            return sorted(entry.name for entry in islice(entries, MAX_FOLDER_ENTRIES))
     except (OSError, ValueError):
         return []
 
 
 def _head(path: str) -> str:
-    """Only of a plain file: to open a pipe would block, and to read it would take from the job."""
-    if not os.path.isfile(path):
-        return ""
-    try:
-        with open(path, "rb") as file:
-            return file.read(HEAD_BYTES).decode(errors="replace")
-    except OSError:
-        return ""
+    return read_regular(path, HEAD_BYTES).decode(errors="replace")

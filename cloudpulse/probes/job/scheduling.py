@@ -23,7 +23,7 @@ class Rivals:
     def __init__(self, root: HostRoot, job_pid: int) -> None:
         self._root = root
         self._cgroups: dict[str, str | None] = {}
-        self._has_autogroups = (root.text("proc/sys/kernel/sched_autogroup_enabled")).strip() == "1"
+        self._has_autogroups = root.text("proc/sys/kernel/sched_autogroup_enabled").strip() == "1"
         self._job, self._tenant = self._group(job_pid), tenant_of(root, job_pid)
 
     def of(self, pid: int, parent: int) -> str:

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cloudpulse.host.command import WORKER_NAME, command_line, is_service, lineage, process_name
+from cloudpulse.host.command import (
+    WORKER_NAME,
+    command_line,
+    is_service,
+    lineage,
+    nanoseconds_run,
+    process_name,
+)
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model import signals
 from cloudpulse.probes.probe import Draft, JobProbe, Values
@@ -60,7 +67,7 @@ def in_use(root: HostRoot, workers: list[int]) -> list[int]:
         return workers
     by_age, half = sorted(workers), len(workers) // 2
     pair = by_age[half - 1 : half + 1]
-    older, newer = (int(root.text(f"proc/{pid}/task/{pid}/schedstat").partition(" ")[0] or 0) for pid in pair)
+    older, newer = (nanoseconds_run(root, pid) for pid in pair)
     is_spare = 0 < UNEQUAL * older < newer and all(process_name(root, pid) == WORKER_NAME for pid in pair)
     return by_age[half:] if is_spare else workers
 

@@ -48,9 +48,9 @@ def _interfaces(table: str) -> dict[str, str]:
     return {name: line for name, line in found.items() if not RELAY.match(name)} or found
 
 
-def _segments(snmp: str | None) -> tuple[int | None, int | None]:
+def _segments(snmp: str) -> tuple[int | None, int | None]:
     """TCP segments sent, and sent again. The file has a line of names and then one of numbers."""
-    parts = (snmp or "").split("Tcp:")
+    parts = snmp.split("Tcp:")
     if len(parts) < 3:
         return None, None
     names, numbers = parts[1].split(), parts[2].partition("\n")[0].split()
