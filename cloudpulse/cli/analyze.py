@@ -1,20 +1,16 @@
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cloudpulse.cli import fleet, options, output, sharing
+from cloudpulse.cli import fleet, options, sharing
 from cloudpulse.cli.progress_bar import showing_progress
 from cloudpulse.cli.workers import on_all_cores, prepare_to_analyze
 from cloudpulse.importers.hints import Hints
 from cloudpulse.model.report import Report
 from cloudpulse.model.run_list import RunList
-from cloudpulse.report.as_json import dumps
-from cloudpulse.report.run_list import list_json, list_lines
-from cloudpulse.report.terminal import Screen
 
 
 @click.command()
@@ -65,16 +61,7 @@ def analyze(
                 given, window = Hints(**hints, columns=columns), window_of(since, until)
                 request = Inquiry(given, sensitivity, instance_id, hourly_cost, window, one_run)
                 result = analyze_paths(files, request, each)
-        if isinstance(result, RunList):
-            sharing.share(result, lambda shown: _show(shown, as_json), markdown, html, redact)
-        else:
-            sharing.share(result, lambda shown: output.show(shown, as_json), markdown, html, redact)
+        sharing.share(result, as_json, markdown, html, redact)
     reports = [run.report for run in result.runs] if isinstance(result, RunList) else [result]
     if fail_on_slowdown and any(report.incidents for report in reports):
         raise SystemExit(1)
-
-
-def _show(runs: RunList, as_json: bool) -> None:
-    output.say(
-        dumps(list_json(runs), indent=2) if as_json else "\n".join(list_lines(runs, Screen.of(sys.stdout)))
-    )

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import click
@@ -11,9 +10,7 @@ from cloudpulse.cli import options, output
 from cloudpulse.cli.status_line import status_line
 from cloudpulse.diagnose.checks.health import Action
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.report.as_json import dumps
 from cloudpulse.report.health import health_json, health_lines
-from cloudpulse.report.terminal import Screen
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -66,10 +63,7 @@ def check(
             health = check_machine(
                 pid, host_root, duration, hourly_cost, lambda *state: show(_so_far(*state))
             )
-    if as_json:
-        output.say(dumps(health_json(health), indent=2))
-    else:
-        output.say("\n".join(health_lines(health, Screen.of(sys.stdout))))
+    output.show_by(health_json, health_lines, health, as_json)
     if health.failed:
         raise SystemExit(1)
     if health.delivery and health.delivery.action is Action.UNKNOWN:

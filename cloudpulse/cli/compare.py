@@ -1,20 +1,15 @@
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cloudpulse.cli import options, output, sharing
+from cloudpulse.cli import options, sharing
 from cloudpulse.cli.progress_bar import showing_progress
 from cloudpulse.cli.workers import prepare_to_analyze
 from cloudpulse.importers.hints import Hints
-from cloudpulse.model.comparison import Comparison
 from cloudpulse.model.savings import priced_comparison
-from cloudpulse.report.as_json import dumps
-from cloudpulse.report.comparison import comparison_json, comparison_lines
-from cloudpulse.report.terminal import Screen
 
 
 @click.command()
@@ -52,13 +47,6 @@ def compare(
     with sharing.checked((a, b), as_json, markdown, html, redact):
         with showing_progress():
             comparison = priced_comparison(compare_files(a, b, Hints(**hints), wander), hourly_cost)
-        sharing.share(comparison, lambda shown: _show(shown, as_json), markdown, html, redact)
+        sharing.share(comparison, as_json, markdown, html, redact)
     if fail_on_slowdown and comparison.is_slowdown:
         raise SystemExit(1)
-
-
-def _show(comparison: Comparison, as_json: bool) -> None:
-    if as_json:
-        output.say(dumps(comparison_json(comparison), indent=2))
-    else:
-        output.say("\n".join(comparison_lines(comparison, Screen.of(sys.stdout))))

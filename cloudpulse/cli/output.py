@@ -7,7 +7,9 @@ import os
 import select
 import sys
 from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 import click
 
@@ -90,10 +92,16 @@ def finish_remarks() -> None:
 
 
 def show(report: Report, as_json: bool) -> None:
-    from cloudpulse.report.as_json import dumps, report_json
-    from cloudpulse.report.terminal import Screen, report_lines
+    from cloudpulse.report.as_json import report_json
+    from cloudpulse.report.terminal import report_lines
 
-    if as_json:
-        say(dumps(report_json(report), indent=2))
-    else:
-        say("\n".join(report_lines(report, Screen.of(sys.stdout))))
+    show_by(report_json, report_lines, report, as_json)
+
+
+def show_by(
+    to_json: Callable[..., Any], to_lines: Callable[..., Iterable[str]], result: object, as_json: bool
+) -> None:
+    from cloudpulse.report.as_json import dumps
+    from cloudpulse.report.terminal import Screen
+
+    say(dumps(to_json(result), indent=2) if as_json else "\n".join(to_lines(result, Screen.of(sys.stdout))))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
@@ -15,8 +14,8 @@ from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.report import Report
 from cloudpulse.model.run_list import RunList
 from cloudpulse.model.text import printable
-
-Result = TypeVar("Result", Report, Comparison, RunList)
+from cloudpulse.report.comparison import comparison_json, comparison_lines
+from cloudpulse.report.run_list import list_json, list_lines
 
 formats = options.together(
     options.as_json,
@@ -46,9 +45,8 @@ def checked(
 
 
 def share(
-    result: Result, show: Callable[[Result], None], markdown: bool, html: Path | None, redact: bool
+    result: Report | Comparison | RunList, as_json: bool, markdown: bool, html: Path | None, redact: bool
 ) -> None:
-    """`show` prints the result where Markdown was not asked for."""
     from cloudpulse.report.markdown import list_markdown
     from cloudpulse.report.markdown import markdown as as_markdown
     from cloudpulse.report.redact import Redactor
@@ -57,8 +55,12 @@ def share(
     shown = redactor(result) if redactor else result
     if markdown:
         output.say(list_markdown(shown) if isinstance(shown, RunList) else as_markdown(shown))
+    elif isinstance(shown, RunList):
+        output.show_by(list_json, list_lines, shown, as_json)
+    elif isinstance(shown, Comparison):
+        output.show_by(comparison_json, comparison_lines, shown, as_json)
     else:
-        show(shown)
+        output.show(shown, as_json)
     if html is not None:
         from cloudpulse.analysis.page import page_of
         from cloudpulse.report.html.file import write_page
