@@ -240,7 +240,13 @@ def test_a_second_fault_is_not_blamed_on_the_first(watch, healthy_between, incid
 def hanging(texts, seconds, monkeypatch):
     """The log does not answer during those seconds."""
     poll, answers = Tail.poll, threading.Event()
-    monkeypatch.setattr(Tail, "poll", lambda tail, now: poll(tail, now) if answers.wait(20) else 1 / 0)
+
+    def slow_poll(tail, now):
+        readings = poll(tail, now)
+        assert answers.wait(20)
+        return readings
+
+    monkeypatch.setattr(Tail, "poll", slow_poll)
     for second, text in enumerate(texts):
         monkeypatch.setattr(output_thread, "LONGEST_WAIT_S", 0.1 if second in seconds else 20)
         answers.clear() if second in seconds else answers.set()
