@@ -96,7 +96,8 @@ def test_a_resting_sample_goes_on_without_a_read_that_hangs(machine, monkeypatch
         return read(files, path)
 
     monkeypatch.setattr(OpenFiles, "read", hang_once)
-    sample = machine.sample(may_rest=True)
+    machine.clock += 1
+    sample = machine.sampler.sample(may_rest=True)
     assert not waited
     answers.set()
     assert s.MAIN_CPU not in sample.values
