@@ -29,8 +29,9 @@ from cloudpulse.steps.text.timed_search import SlowPattern
 # While no steps come, the job's processes are searched this often, and at every poll at first.
 SEARCH_SECONDS = 3
 EAGER_SECONDS = 30
-# The last resorts are searched once the cheaper routes have given nothing for this long.
-LAST_RESORT_SECONDS = 2
+# The last resorts are searched once the cheaper routes have given nothing for this long: just under two
+# samples, so that jitter does not make it three.
+LAST_RESORT_SECONDS = 1.9
 # Who prints shows best in the writes between two moments, so the first guess is checked soon after.
 FIRST_RECHECK_SECONDS = 2
 RECHECK_SECONDS = 30

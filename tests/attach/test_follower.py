@@ -356,3 +356,17 @@ def test_a_log_of_epochs_does_not_displace_a_count_of_steps(idle, monkeypatch):
             idle.write(f"{{'loss': '1.4', 'epoch': '{second // 10}'}}\n", second)
         idle.poll(follower, second + 0.5)
     assert (follower.source.description, follower.source.unit) == ("a last resort", "it")
+
+
+def test_the_last_resorts_do_not_wait_a_sample_more_for_one_that_came_early(idle, monkeypatch):
+    resort, follower = resort_in_place_of("PrintedInMemory", idle, monkeypatch), Follower(idle.job)
+    for second in (1, 2, 2.999):
+        idle.poll(follower, second)
+    assert resort.searches == 1
+
+
+def test_the_first_lines_from_memory_give_a_rate_at_one_poll(monkeypatch):
+    monkeypatch.setattr(memory.LastLine, "_run", lambda *_: None)
+    output = memory.LastLine(None, 1, None)
+    output._unread += [(100.0, b"56/9000\n"), (100.25, b"59/9000\n"), (101.0, b"70/9000\n")]
+    assert [reading[:2] for reading in output.poll(101.5)] == [(100.0, 56), (101.0, 70)]

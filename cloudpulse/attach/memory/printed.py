@@ -82,14 +82,19 @@ class LastLine(TextOutput):
         if isinstance(self._poller.error, SlowPattern):
             raise self._poller.error
         self._polled = time.monotonic()
-        arrived = None
-        while self._unread:
-            arrived, line = self._unread.popleft()
-            self.absorb(line)
-        return [] if arrived is None else self.readings(arrived)
+        lines = [self._unread.popleft() for _ in range(len(self._unread))]
+        # A source is chosen by its second reading, which need not wait for another poll.
+        gives_two = not self.has_text and lines and lines[-1][0] - lines[0][0] >= BUSY_GLANCE_SECONDS
+        first = sum(arrived == lines[0][0] for arrived, _ in lines) if gives_two else 0
+        return [*self._read(lines[:first]), *self._read(lines[first:])]
 
     def close(self) -> None:
         self._poller.close()
+
+    def _read(self, lines: list[tuple[float, bytes]]) -> list[Reading]:
+        for _, line in lines:
+            self.absorb(line)
+        return self.readings(lines[-1][0]) if lines else []
 
     def _run(self, poller: Poller[None]) -> None:
         """It ends by an error when the process does."""
