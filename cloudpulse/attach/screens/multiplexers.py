@@ -124,6 +124,7 @@ class Camera:
             start = f"-{HISTORY_LINES if with_history else OVERLAP_LINES}"
             words = ["-u", "-S", pane.server, "capture-pane", "-p", "-J", "-S", start, "-t", pane.target]
         else:
+            # screen cannot join wrapped lines, so a count that the window's edge cuts is misread.
             history = ["-h"] if with_history else []
             words = ["-S", pane.server, "-p", pane.target, "-X", "hardcopy", *history, self._path]
         is_other_user = os.geteuid() != pane.user[0]

@@ -84,6 +84,7 @@ MODES = (
         may_switch=Switch.MAYBE_PROFILER,
         doubt="its code can start it, and its memory grows steadily",
     ),
+    # One that is started by `Profile().enable()` has no frame, and is not seen.
     Mode("cProfile", "Run the job without it. py-spy profiles from outside.", under=r"^c?[pP]rofile\.py:run"),
     Mode(
         "a debugger or tracer",

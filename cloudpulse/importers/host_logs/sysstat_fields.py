@@ -96,6 +96,7 @@ def _machine(fields: Columns) -> Columns:
         if field in fields:
             columns.setdefault(name, fields[field] * scale)
     if "kbavail" not in fields and {"kbmemfree", "kbbuffers", "kbcached"} <= fields.keys():
+        # Too much where /dev/shm is large, since that counts as cache.
         spare = fields["kbmemfree"] + fields["kbbuffers"] + fields["kbcached"]
         columns[signals.MEM_AVAILABLE] = spare / KB_PER_MB
     if {"kbmemused", "%memused"} <= fields.keys() and (share := np.nansum(fields["%memused"])):
