@@ -11,9 +11,9 @@ import time
 from dataclasses import replace
 
 from cloudpulse.attach.announced import AnnouncedPause
-from cloudpulse.attach.contender import BUFFERED_SECONDS, Contender
 from cloudpulse.attach.earlier_runs import EarlierRuns
 from cloudpulse.attach.files.tail import Tail
+from cloudpulse.attach.found_output import BUFFERED_SECONDS, FoundOutput
 from cloudpulse.attach.held_back import HeldBack
 from cloudpulse.attach.joined import JoinedReadings
 from cloudpulse.attach.loops import Loops
@@ -45,8 +45,8 @@ class Follower:
         self._job = job
         self.has_named_log = log is not None
         self._routes = Routes(job, log, pattern, output_fd)
-        self._candidates: list[Contender] = []
-        self._chosen: Contender | None = None
+        self._candidates: list[FoundOutput] = []
+        self._chosen: FoundOutput | None = None
         self._earlier_runs = EarlierRuns(job)
         self._stepper = StepperGuess(job)
         self._began: float | None = None
@@ -185,7 +185,7 @@ class Follower:
             if self._announced.advances(now, last.time, printed):
                 self._note_other_work()
 
-    def _is_the_jobs(self, candidate: Contender, now: float) -> bool:
+    def _is_the_jobs(self, candidate: FoundOutput, now: float) -> bool:
         """If not, it is given up for good."""
         if not self._routes.is_shared(candidate.output, now):
             return True
@@ -227,7 +227,7 @@ class Follower:
             may_be_unseen = is_wanting or (self._joined.is_overdue(now) and not chosen.output.has_text)
             dearest = max(chosen.tier, Tier.MEMORY) if may_be_unseen and not self.evaluating else chosen.tier
         found = self._routes.find(dearest, in_folders=is_wanting or dearest is not Tier.WRITTEN)
-        self._candidates += [Contender(tier, output) for tier, output in found]
+        self._candidates += [FoundOutput(tier, output) for tier, output in found]
         self._candidates.sort(key=lambda candidate: candidate.tier)
 
     def _take_from_rivals(self, now: float, deadline: float, has_stepped: bool) -> None:
@@ -265,7 +265,7 @@ class Follower:
             return
         self._displaced = None
 
-    def _choose(self, rival: Contender, now: float) -> None:
+    def _choose(self, rival: FoundOutput, now: float) -> None:
         if self._chosen and self._chosen.tier is Tier.VARIABLE:
             self._displaced = self._chosen.output, rival.readings[0].time
         self._joined.add_from_new_source(rival.readings)

@@ -27,7 +27,7 @@ EVALUATION_SECONDS = 60
 
 
 @dataclass(eq=False)
-class Contender:
+class FoundOutput:
     tier: Tier
     output: Output
     # Its readings, and the polls that brought them, that count towards its turn.
@@ -36,14 +36,14 @@ class Contender:
     # As of the previous poll. None if that passed it over, so that what it shows next may be old.
     aside_marks: int | None = None
 
-    def is_worth_asking(self, chosen: Contender | None, silence: float) -> bool:
+    def is_worth_asking(self, chosen: FoundOutput | None, silence: float) -> bool:
         if chosen is None or self.tier < chosen.tier or self._is_sibling_of(chosen):
             return True
         # A variable would take over between any two lines of a job that prints seldom.
         may_take_over = self.tier is not Tier.VARIABLE or chosen.tier is Tier.VARIABLE
         return may_take_over and silence > QUIET_SECONDS
 
-    def advance(self, readings: list[Reading], chosen: Contender | None) -> None:
+    def advance(self, readings: list[Reading], chosen: FoundOutput | None) -> None:
         if chosen and self.tier < chosen.tier:
             is_late = self.readings and readings[-1].time - self.readings[-1].time > PROMPT_SECONDS
             self.advances = 1 if is_late and chosen.tier is not Tier.VARIABLE else self.advances + 1
@@ -52,7 +52,7 @@ class Contender:
             self.readings, self.advances = self.readings + readings, self.advances + 1
 
     def takes_over(
-        self, chosen: Contender | None, silence: float, evaluating: bool, is_relayed: bool
+        self, chosen: FoundOutput | None, silence: float, evaluating: bool, is_relayed: bool
     ) -> bool:
         if chosen is None:
             return len(self.readings) > 1
@@ -65,6 +65,6 @@ class Contender:
             may_be_evaluation and silence < EVALUATION_SECONDS
         )
 
-    def _is_sibling_of(self, chosen: Contender) -> bool:
+    def _is_sibling_of(self, chosen: FoundOutput) -> bool:
         """A process may print its steps on stdout and draw its evaluation's bar on stderr."""
         return (chosen.tier, chosen.output.writers[:1]) == (self.tier, self.output.writers[:1])
