@@ -23,7 +23,7 @@ MOST_TICKS = 50_000
 class Replay(Listener):
     """The watcher's job, clock, sampler, follower and recording at once. `told_of` is what it told, and when."""
 
-    is_behind = is_held_back = has_lead = is_kept = False
+    is_behind = is_held_back = has_lead = has_named_log = is_kept = False
     failure = last_time = last_step = steps_left = source = None
     loops = SimpleNamespace(is_idle=False, news=())
     pid = stride = 1
