@@ -35,6 +35,9 @@ def ended(report: Report, ending: Ending | None) -> Report:
     """No incident is still going on. The silence after a death is none, though a hang before it is."""
     if ending is None:
         return replace(report, ending=None)
+    if ending.id is EndingId.COMPLETED and report.progress and report.progress.steps_left:
+        # It stopped early, so a fix has no rest of this run to save time on.
+        report = replace(report, progress=replace(report.progress, steps_left=None))
     died = ending.time if ending.is_death else None
     incidents = tuple(
         replace(each, ongoing=False, ended_with_job=True, end=each.end or ending.time)

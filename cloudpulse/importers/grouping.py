@@ -19,6 +19,7 @@ from cloudpulse.importers.spans import are_side_by_side, span_of
 from cloudpulse.model import signals
 from cloudpulse.model.records import JobFacts, RankFacts, StepSource
 from cloudpulse.model.run import Run
+from cloudpulse.model.units import DAY
 
 # Ranks whose rates are further apart than this, all the time, do not wait for each other.
 IN_STEP = 1.5
@@ -28,6 +29,8 @@ SLICES = 8
 SKEW_S = 3.0
 # With checkpoints at even distances, the last one is never further back than this share of the steps.
 LAST_CHECKPOINT = 0.5
+# After a longer break, counts that happen to fit say nothing.
+LONGEST_BREAK_S = 30 * DAY
 RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 SIZE_VARIABLES = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 
@@ -169,7 +172,7 @@ def _keep_in_step(one: RunPart, other: RunPart) -> bool:
 
 def _one_after_another(first: RunPart, second: RunPart) -> _Link:
     a, b = first.counter, second.counter
-    if not (a and b and a.unit == b.unit) or b.times[0] < a.times[-1] - SKEW_S:
+    if not (a and b and a.unit == b.unit) or not -SKEW_S <= b.times[0] - a.times[-1] <= LONGEST_BREAK_S:
         return _Link.NONE
     stride, seconds = b.steps[1] - b.steps[0], b.times[-1] - b.times[0]
     rate = (b.steps[-1] - b.steps[0]) / seconds if seconds else 0.0

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+import cloudpulse
 from cloudpulse.analysis.one_run import analyze_run
 from cloudpulse.importers.files import read_run
 from cloudpulse.importers.hints import Hints
@@ -41,3 +42,23 @@ def test_the_time_until_a_restart_is_not_the_jobs(tmp_path, resumed_at, later):
 def test_a_log_with_no_clock_gives_the_mean_of_its_steps(tmp_path):
     log = [f"step {step} step_time {0.5 if step % 10 else 5.5}\n" for step in range(201)]
     assert progress(tmp_path, log).overall_rate == pytest.approx(1, rel=0.02)
+
+
+def write_steps(path, first_day, steps):
+    began = datetime(2026, 1, 1) + timedelta(days=first_day)
+    path.write_text("".join(f"{began + timedelta(seconds=n):%F %T} step {n} loss 0.5\n" for n in steps))
+    return path
+
+
+@pytest.mark.parametrize(("days_later", "is_one_run"), [(2, True), (400, False)])
+def test_logs_whose_counts_fit_are_one_run_unless_they_are_months_apart(tmp_path, days_later, is_one_run):
+    first = write_steps(tmp_path / "a.log", 0, range(1, 100))
+    second = write_steps(tmp_path / "b.log", days_later, range(100, 200))
+    assert isinstance(cloudpulse.analyze(first, second), cloudpulse.Report) is is_one_run
+
+
+@pytest.mark.parametrize(("last_words", "steps_left"), [("", 900), ("{'train_runtime': 100.0}\n", None)])
+def test_a_job_that_finished_early_has_no_steps_left(tmp_path, last_words, steps_left):
+    bars = (f"\r{n / 10:3.0f}%| | {n}/1000 [{n // 60:02}:{n % 60:02}<15:00,  1.00it/s]" for n in range(101))
+    (log := tmp_path / "train.log").write_text("".join(bars) + "\n" + last_words)
+    assert cloudpulse.analyze(log).progress.steps_left == steps_left
