@@ -93,6 +93,7 @@ def watch(run, name, ending, lines):
     replay.alive = lambda: not (ending and replay.now == run.times[-1])
     replay.now = None
     with mock.patch("cloudpulse.agent.watcher.Vigil") as vigil:
+        vigil().job_runs = replay.alive
         vigil().ending.return_value = ending and replace(ending, time=float(run.times[-1]))
         listeners = [Notices(said.append), page, cloudwatch, Scraper(page, lines)]
         Watcher(replay, replay, replay, replay, listeners, name=name).run(replay)
