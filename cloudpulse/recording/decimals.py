@@ -2,6 +2,7 @@
 
 A recording has four digits to a number, so nearly every cell fits in eight bytes. Those are read as one 64-bit
 word each, by arithmetic on whole arrays. That takes half the time of pandas' parser, with nothing to import.
+pyarrow's is nearly as fast, but takes 100 MiB more memory and 180 MB to install.
 """
 
 from __future__ import annotations
