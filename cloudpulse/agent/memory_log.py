@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import resource
 from collections import deque
 from collections.abc import Collection, Mapping
 
@@ -10,8 +9,8 @@ from cloudpulse.endings.memory import MemoryUse
 from cloudpulse.host.command import shown_name
 from cloudpulse.host.job import Job
 from cloudpulse.host.ration import Ration
+from cloudpulse.host.stat import PAGES_A_MB
 from cloudpulse.model import signals
-from cloudpulse.model.units import MB
 from cloudpulse.probes.cgroup.folders import Cgroup
 
 # A launcher may outlive its first dead rank by half a minute.
@@ -70,4 +69,4 @@ class MemoryLog:
     def _own_mb(self, pid: int) -> float:
         """Resident, less what files back."""
         pages = self._job.root.text(f"proc/{pid}/statm").split()
-        return (int(pages[1]) - int(pages[2])) * resource.getpagesize() / MB if len(pages) > 2 else 0.0
+        return (int(pages[1]) - int(pages[2])) / PAGES_A_MB if len(pages) > 2 else 0.0

@@ -16,6 +16,7 @@ import click
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.report import Report
 from cloudpulse.model.text import shows_colour
+from cloudpulse.report.terminal import Screen, report_lines
 
 # A day of status lines. Beyond that the oldest go.
 MAX_WAITING = 1500
@@ -93,7 +94,6 @@ def finish_remarks() -> None:
 
 def show(report: Report, as_json: bool) -> None:
     from cloudpulse.report.as_json import report_json
-    from cloudpulse.report.terminal import report_lines
 
     show_by(report_json, report_lines, report, as_json)
 
@@ -102,6 +102,5 @@ def show_by(
     to_json: Callable[..., Any], to_lines: Callable[..., Iterable[str]], result: object, as_json: bool
 ) -> None:
     from cloudpulse.report.as_json import dumps
-    from cloudpulse.report.terminal import Screen
 
     say(dumps(to_json(result), indent=2) if as_json else "\n".join(to_lines(result, Screen.of(sys.stdout))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from cloudpulse.diagnose.job_gpus import IDLE_PCT, busy_shares, job_gpus, reaching
 from cloudpulse.diagnose.peers import Peers
@@ -65,6 +65,7 @@ def phases_in(stretch: Stretch) -> PhaseOf:
     return partial(_phase, loops, uses_a_gpu(stretch), gpu_waits_in(stretch))
 
 
+@lru_cache(maxsize=2)  # The phases, the functions and the costs of one stretch all ask.
 def gpu_waits_in(stretch: Stretch) -> Callable[[Calls], bool]:
     """A line that reads a tensor waits for the work queued before it, but for no longer than the GPU works."""
     if not uses_a_gpu(stretch):

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import resource
 from typing import NamedTuple
 
 from cloudpulse.host.root import Gone, HostRoot
 from cloudpulse.model.errors import Unavailable
+from cloudpulse.model.units import MB
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+PAGES_A_MB = MB / resource.getpagesize()
 
 
 class Stat(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -115,8 +116,6 @@ def _below(root: HostRoot, mount: Mount, path: str, pid: int) -> list[str] | Non
     if hidden > 0:
         # From inside a cgroup namespace the names of the folders above it are hidden, so look for the job.
         base = root.path(mount.point)
-        import glob
-
         known = [glob.escape(name) for name in names if name != ".."]
         pattern = os.path.join(glob.escape(base), *["*"] * hidden, *known, "cgroup.procs")
         matches = [os.path.relpath(match, base) for match in glob.glob(pattern)]

@@ -78,10 +78,8 @@ class _UseSinceAsked:
     def __call__(self, gpu: Any) -> float:
         answer = _or_none(nvml.nvmlDeviceGetSamples, gpu, nvml.NVML_GPU_UTILIZATION_SAMPLES, self._since)
         samples = answer[1] if answer else ()
-        is_first, self._since = (
-            not self._since,
-            max((each.timeStamp for each in samples), default=self._since),
-        )
+        is_first = not self._since
+        self._since = max((each.timeStamp for each in samples), default=self._since)
         if is_first or not samples:
             return float(nvml.nvmlDeviceGetUtilizationRates(gpu).gpu)
         return fmean(each.sampleValue.uiVal for each in samples)

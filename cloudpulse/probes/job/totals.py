@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import resource
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from cloudpulse.host.job import Job
 from cloudpulse.host.root import HostRoot
-from cloudpulse.host.stat import TICKS_PER_SECOND, Stat
+from cloudpulse.host.stat import PAGES_A_MB, TICKS_PER_SECOND, Stat
 from cloudpulse.model import signals
 from cloudpulse.model.text import format_cpu_list
 from cloudpulse.model.units import MB
@@ -58,9 +57,7 @@ class TreeTotals(JobProbe):
         threads = {pid: tree.threads[pid] for pid in stats if pid in tree.threads}
         values = {
             signals.JOB_THREADS: sum(stat.threads for stat in stats.values()),
-            signals.JOB_RSS: sum(stat.resident_pages for stat in stats.values())
-            * resource.getpagesize()
-            / MB,
+            signals.JOB_RSS: sum(stat.resident_pages for stat in stats.values()) / PAGES_A_MB,
             signals.JOB_SWAP: ratio(total(map(tree.swap_kb.get, stats)), 1024),
             **self._of_threads(threads, tree, draft),
             **self._rates(stats, threads, tree, draft),

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import resource
 
+from cloudpulse.host.stat import PAGES_A_MB
 from cloudpulse.model import signals
-from cloudpulse.model.units import MB
 from cloudpulse.probes.parse import number_after, ratio, refaults
 from cloudpulse.probes.probe import Draft, JobProbe, Probe, Values
-
-PAGES_A_MB = MB / resource.getpagesize()
 
 
 class MachineMemory(Probe):
