@@ -6,13 +6,13 @@ A file `slow` in its folder makes it five times slower, and a file `now` sets of
 import itertools
 import os
 import sys
-import threading
 import time
 
 RATE = 20
 FLOOD_SECONDS = 6
-# At each step, which makes 100 MB a second.
-FLOOD_BYTES = 5_000_000
+# A step of a flood writes from one of these to all, which makes 2 to 100 MB a second.
+PIECE_BYTES = 100_000
+FLOOD_PIECES = 50
 
 
 def steps(first=1):
@@ -56,20 +56,20 @@ def exits():
 
 
 def floods(filler):
-    """From another thread, so that a slow disk holds up the flood and not the steps."""
+    """In the first half of each step. A write holds up any other to its file, so a slow disk gets less."""
     noise = {"lines": b"WARNING shard 17 is cold, reading it again\n", "endless": b"x"}[filler]
-    noise *= FLOOD_BYTES // len(noise)
-
-    def flood():
-        for _ in itertools.islice(steps(), FLOOD_SECONDS * RATE):
+    noise *= PIECE_BYTES // len(noise)
+    counting = steps(until_now() + 1)
+    for step in itertools.islice(counting, FLOOD_SECONDS * RATE):
+        say(step, b" " if filler == "endless" else b"")
+        until = time.monotonic() + 0.5 / RATE
+        for _ in range(FLOOD_PIECES):
             os.write(1, noise)
-        open("flooded", "w").close()
-
-    first = until_now() + 1
-    flooding = threading.Thread(target=flood)
-    flooding.start()
-    for step in steps(first):
-        say(step, b" " if filler == "endless" and flooding.is_alive() else b"")
+            if time.monotonic() > until:
+                break
+    open("flooded", "w").close()
+    for step in counting:
+        say(step, b"\n")
 
 
 def chatters():

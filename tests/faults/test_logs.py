@@ -5,6 +5,7 @@ from statistics import median
 
 import pytest
 
+from cloudpulse.attach.files.tail import MAX_NEW_BYTES
 from tests.faults.job import FLOOD_SECONDS, RATE
 from tests.faults.scene import CLOUDPULSE, JOB, PATIENCE_S, wait_until
 
@@ -14,7 +15,7 @@ BACKTRACKS = r"step (?P<step>\d+)|(a|aa)+$"
 @pytest.mark.lab
 @pytest.mark.paced
 def test_a_flood_of_lines_and_then_a_line_without_end_leave_the_rate_right(scene):
-    # One after the other, since each takes 600 MB of disk.
+    # One after the other, since each takes up to 600 MB of disk.
     for filler in ("lines", "endless"):
         scene.start_job("floods", filler)
         scene.recording = scene.folder / f"{filler}.csv"
@@ -28,7 +29,7 @@ def test_a_flood_of_lines_and_then_a_line_without_end_leave_the_rate_right(scene
         scene.close()
         for name in ("now", "flooded"):
             (scene.folder / name).unlink()
-        assert size > 590e6
+        assert size > 5 * MAX_NEW_BYTES * FLOOD_SECONDS
         rates = [float(row["it_per_s"] or 0) for row in scene.samples()[7 : 6 + FLOOD_SECONDS]]
         assert median(rates) == pytest.approx(RATE, rel=0.25)
 
