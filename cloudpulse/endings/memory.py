@@ -41,6 +41,14 @@ class MemoryUse(NamedTuple):
     def is_nearly_full(self) -> bool:
         return self.used >= NEARLY_FULL * self.size
 
+    @property
+    def is_mostly_the_jobs(self) -> bool:
+        return min(self.main + self.workers, self.used) > self.size / 2
+
+    @property
+    def is_mostly_others(self) -> bool:
+        return self.used - self.main - self.workers > self.size / 2
+
 
 def peak_before(readings: Sequence[MemoryUse], time: float) -> MemoryUse | None:
     before = [each for each in readings if each.time <= time]
@@ -91,7 +99,7 @@ def out_of_memory(
         else "look for a list of tensors or losses that is never cleared"
     )
     fix = found.fix
-    if others > max(main + workers, memory.size / 2):
+    if memory.is_mostly_others:
         alone = remedy(Need.MEMORY_ALONE, site)
         fix = Fix(f"The job held the smaller part. {alone.text}", alone.command)
     elif memory.is_limit:

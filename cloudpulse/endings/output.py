@@ -47,6 +47,7 @@ _STARTS_AGAIN = re.compile(
 _GOES_ON = re.compile(
     r"(?i)\b(?:skip(?:ping|ped)|retry(?:ing)?|ignor(?:ing|ed)|continuing|halving|reducing|fall(?:ing)? ?back)\b"
 )
+_LOGGED_ERROR = re.compile(r"\b(?:ERROR|WARNING)\b")
 _DIGITS = re.compile(r"\d+")
 # Not a rule, a bar or a count, which come again within one attempt.
 _OWN_WORDS = re.compile(r"(?i)(?!.*(?:%\||step|iter|epoch|loss|date|time)).*[a-z]{3} .*[a-z]{3}")
@@ -77,10 +78,15 @@ def ending_in(
     # One that may have been caught counts only where no other tells the cause.
     is_sure = any(sign.voice not in (Voice.WITNESS, Voice.DOUBTFUL) and _is_own(sign) for sign in signs)
     signs = [sign for sign in signs if not (is_sure and sign.voice is Voice.DOUBTFUL)]
-    if death := first_cause(sign.ending for sign in signs):
-        times = (life.time_of(sign) for sign in signs if sign.ending.summary == death.summary)
-        return replace(death, time=next(times, None)) if stamps else death
-    return ending(EndingId.COMPLETED) if life.has_finished and not has_failed else None
+    if not (death := first_cause(sign.ending for sign in signs)):
+        return ending(EndingId.COMPLETED) if life.has_finished and not has_failed else None
+    times = (life.time_of(sign) for sign in signs if sign.ending.summary == death.summary)
+    time = next(times, None) if stamps else None
+    if has_failed or not all(map(life.may_have_caught, signs)):
+        return replace(death, time=time)
+    if life.has_finished and all(sign.voice is Voice.DOUBTFUL for sign in signs):
+        return ending(EndingId.COMPLETED, details=f", and then {death.what}{death.details}", time=time)
+    return replace(death, time=time, details=f"{death.details}. It may have caught that and gone on").worded()
 
 
 def _is_own(sign: Sign) -> bool:
@@ -148,6 +154,11 @@ class _Life:
         earlier = [sign for sign in signs if sign.voice is not Voice.WITNESS]
         recent = [sign for sign in earlier if sign.end > self._stepped(COUNTS_OF_LIFE)]
         return [*(recent or [sign for sign in earlier[-1:] if self._may_be_early(sign)]), *left]
+
+    def may_have_caught(self, sign: Sign) -> bool:
+        """At a script's top level, an error that was logged looks like one that was raised after a logged line."""
+        heads = self._lines[max(sign.start - 1, 0) : sign.start + 1] if sign.end > sign.start else ()
+        return sign.voice is Voice.DOUBTFUL or any(_LOGGED_ERROR.search(line.whole) for line in heads)
 
     def time_of(self, sign: Sign) -> float | None:
         return self._stamps.split(sign.time or self._lines[sign.start].whole)[0]

@@ -42,9 +42,11 @@ _WRAPPER = re.compile(
 _SPAWNED = re.compile(r"-- Process (\d{1,6}) terminated with the following error")
 _HARMLESS = re.compile(
     r"Exception ignored|Exception in thread|--- Logging error|Error in atexit|exception was never retrieved"
-    r"|Traceback of forward call|^wandb: |^Thread \w+:"
+    r"|future: <|exception calling callback|Traceback of forward call|^wandb: |^Thread \w+:"
 )
-_IN_THE_BACKGROUND = re.compile(r"threading\.py|multiprocessing/(?:queues|util|resource_\w+)\.py|/wandb/")
+_IN_THE_BACKGROUND = re.compile(
+    r"(?:threading|weakref)\.py|multiprocessing/(?:queues|util|resource_\w+)\.py|/wandb/"
+)
 _A_CHILD = re.compile(r"multiprocess(?:ing)?[/\\]process\.py$")
 _AT_THE_TOP = re.compile(r"<module>|_run_module_as_main|<cell line")
 _UNCAUGHT = re.compile(r"Error executing job with overrides|Uncaught exception|Unhandled exception")

@@ -27,6 +27,7 @@ WINDING_DOWN_S = 120.0
 # A job may be gone before the signal that it got with us is noted.
 JUST_AFTER_S = 0.1
 SPOT_NOTICE_S = 300.0
+ANOTHERS_KILL = ". The kernel killed a process for memory just then, but others held most of it"
 
 
 def ending_of(remains: Remains) -> Ending:
@@ -141,10 +142,12 @@ def _out_of_memory(found: Ending, first: Exit, remains: Remains) -> Ending | Non
         kills = first.wider_oom_kills if memory and memory.is_nearly_full else 0
     was_killed = found.signal == "SIGKILL" or (found.id in (Id.UNKNOWN, Id.WORKER_DIED) and not found.signal)
     if kills and was_killed:
-        whom = "a loader worker" if found.id is Id.WORKER_DIED else "it"
-        found = ending(
-            Id.OUT_OF_MEMORY, details=f", and the kernel killed {whom}", signal="SIGKILL", rank=found.rank
-        )
+        # The count does not say whom the kernel killed. It picks the largest process.
+        if found.id is Id.UNKNOWN and memory and memory.is_mostly_others:
+            return ending(Id.UNKNOWN, "is gone", details=ANOTHERS_KILL)
+        what = None if memory and memory.is_mostly_the_jobs else "probably ran out of memory"
+        details = f", and the kernel killed {'a loader worker' if found.id is Id.WORKER_DIED else 'it'}"
+        found = ending(Id.OUT_OF_MEMORY, what, details=details, signal="SIGKILL", rank=found.rank)
     if found.id is not Id.OUT_OF_MEMORY:
         return None
     return out_of_memory(found, memory, remains.neighbour, limits, remains.records.site())

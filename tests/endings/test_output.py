@@ -1,5 +1,8 @@
 """Made-up outputs, in the forms that the real programs print."""
 
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -293,6 +296,57 @@ OVER = steps(861, 900) + "Training complete\n"
 )
 def test_a_sample_or_a_childs_error_is_no_death_where_the_log_shows_that(text, id):
     assert (ending := end_of(text)) is id or ending.id == id
+
+
+def printed_by(code):
+    prelude = "import asyncio, atexit, concurrent.futures, logging, threading, weakref\ndef fail(*_): 1 / 0\n"
+    return subprocess.run([sys.executable, "-c", prelude + code], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class A: __del__ = fail\nA()",
+        "atexit.register(fail)",
+        "threading.Thread(target=fail).start()",
+        "weakref.finalize(fail, fail)",
+        "f = concurrent.futures.Future()\nf.add_done_callback(fail)\nf.set_result(1)",
+        "async def f(): fail()\nasync def m(): asyncio.create_task(f()); await asyncio.sleep(0)\nasyncio.run(m())",
+    ],
+    ids=["finalizer", "atexit", "thread", "weakref", "future", "task"],
+)
+def test_an_error_that_python_only_reports_is_no_death(code):
+    text = printed_by(code)
+    assert "ZeroDivisionError" in text
+    assert end_of(steps() + text) is None
+    assert end_of(OVER + text).summary == "The job finished."
+
+
+LOGGED = "ERROR:root:upload failed\n"
+
+
+def test_an_error_that_is_caught_after_the_training_is_told_beside_its_finish():
+    text = OVER + LOGGED + raised("OSError: gone", "upload")
+    assert end_of(text).id == "completed"
+    assert "finished, and then raised OSError" in end_of(text).summary
+    assert end_of(text, has_failed=True).id == "exception"
+
+
+@pytest.mark.parametrize(
+    ("text", "has_failed", "is_sure"),
+    [
+        (raised("OSError: gone", "upload"), False, False),
+        (LOGGED + raised("OSError: gone"), False, False),
+        (raised("OSError: gone"), False, True),
+        (raised("OSError: gone", "upload"), True, True),
+        (raised("OSError: gone", "upload") + torchrun(1), False, True),
+        (LOGGED + raised("OSError: gone", "main") + raised("OSError: gone"), False, True),
+    ],
+    ids=range(6),
+)
+def test_a_last_error_that_may_have_been_caught_says_so(text, has_failed, is_sure):
+    ending = end_of(steps() + text, has_failed=has_failed)
+    assert (ending.id, "may have caught" not in ending.summary) == ("exception", is_sure)
 
 
 @settings(max_examples=40, deadline=None)

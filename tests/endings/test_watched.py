@@ -95,6 +95,26 @@ def test_memory_has_its_growth_its_holder_and_its_forecast():
     assert "smaller part" in found.fix.text
 
 
+@pytest.mark.parametrize(
+    ("status", "output", "held", "expected"),
+    [
+        (0, b"", memory(990, 900), "The job finished."),
+        (1, ERROR, memory(990, 900), "The job raised ValueError"),
+        (None, b"Training complete\n", memory(990, 900), "The job finished."),
+        (None, b"", memory(990, 900), "The job ran out of memory, and the kernel killed it."),
+        (None, b"", memory(990, 200), "The job is gone. The kernel killed a process"),
+        (None, b"", memory(250, 200), "The job probably ran out of memory"),
+        (-9, b"", memory(990, 200), "The job probably ran out of memory"),
+        (-9, b"", [], "The job probably ran out of memory"),
+    ],
+)
+def test_a_kill_in_its_cgroup_is_the_jobs_only_as_far_as_its_end_and_its_memory_agree(
+    status, output, held, expected
+):
+    found = ending_of(Remains(own(status, own_oom_kills=1), outputs=[output], memory=held))
+    assert found.summary.startswith(expected)
+
+
 def test_a_sample_taken_as_the_job_died_does_not_blame_others():
     readings = [*memory(900, 890), *memory(999, 0)]
     summary = ending_of(Remains(own(-9, own_oom_kills=1), memory=readings)).summary

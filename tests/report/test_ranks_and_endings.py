@@ -26,7 +26,7 @@ TRACEBACK = f"""Traceback (most recent call last):
     raise ValueError(label)
 ValueError: patient Jones has no label
 """
-RAISED = replace(ending_in(TRACEBACK.encode()), step=14_926, exit_code=1)
+RAISED = replace(ending_in(TRACEBACK.encode(), has_failed=True), step=14_926, exit_code=1)
 
 
 def rank(number, waiting=0.6, **known):
