@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from cloudpulse.diagnose.code.chores import chore_of
 from cloudpulse.diagnose.job_gpus import IDLE_PCT, busy_shares, job_gpus, reaching
 from cloudpulse.diagnose.peers import Peers
 from cloudpulse.diagnose.samples import StackCounts, import_or_function, line_in, responsible
@@ -97,9 +98,9 @@ def _phase(
     takes_a_batch = inner is not None and frames.purpose_of(inner, calls) == Call.NEXT
     if phase in (None, Phase.MODEL) and takes_a_batch and not frames.trains(calls):
         return Phase.DATA
-    # Any line of a framework's loop can be the one that waits for the GPU.
-    if phase is None and has_gpu and calls and calls[-1].package in frames.GPU_FRAMEWORKS:
-        return Phase.OTHER if inner and inner.call == Call.EMPTY_CACHE else Phase.MODEL
+    # Any line of a framework's loop can be the one that waits for the GPU, unless it is a known chore's.
+    if phase is None and has_gpu and calls and calls[-1].package in frames.FRAMEWORKS and not chore_of(calls):
+        return Phase.MODEL
     return phase or Phase.OTHER
 
 

@@ -92,7 +92,6 @@ FRAMEWORKS = frozenset((
     "ultralytics", "sentence_transformers", "stable_baselines3", "tensorflow", "keras", "tf_keras", "jax",
     "jaxlib", "flax", "optax", "equinox", "haiku", "xgboost", "lightgbm", "catboost", "sklearn",
 ))  # fmt: skip
-GPU_FRAMEWORKS = FRAMEWORKS - {"sklearn"}
 
 
 def phase_of_frame(frame: Frame) -> Phase | None:

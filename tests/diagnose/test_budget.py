@@ -84,6 +84,20 @@ def test_wait_for_the_gpu_is_the_models_and_no_functions():
     assert phases((logged, 80), (BACKWARD, 20)) == about(logging=0.8, model=0.2)
 
 
+@pytest.mark.parametrize(
+    ("file", "name", "phase"),
+    [
+        ("transformers/trainer.py", "_inner_training_loop", "model"),
+        ("torch/cuda/memory.py", "empty_cache", "other"),
+        ("sklearn/metrics/_ranking.py", "roc_auc_score", "other"),
+        ("accelerate/utils/memory.py", "release_memory", "other"),
+    ],
+)
+def test_a_frameworks_line_waits_for_the_gpu_unless_it_is_a_chore(file, name, phase):
+    busy = {signals.for_device(signals.GPU_UTIL, "0"): 50.0}
+    assert phases(((own(13), library(file, name)), 100), values=busy) == about(**{phase: 1.0})
+
+
 def test_sleep_inside_backward_is_communication_only_among_ranks():
     values = {signals.MAIN_CPU: 0.45, signals.MAIN_WAIT: 0.0, signals.MAIN_IN_IO: 0.0}
     seen = (BACKWARD, 70), (FORWARD, 25), ((own(14, "sleep"),), 5)
