@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -45,6 +46,12 @@ DEEP_JSON = 100
 # Both are full of numbers that would pass for steps and times.
 SIDECAR_START = re.compile(r'\{"kind": ?"format"')
 JSON_START = re.compile(r'\s*[\[{]\s*["\[{]')
+# What people write may quote a log at any length, so that only its name tells it from one.
+WRITTEN_BY_HAND = re.compile(
+    r"\.(pyi?|pyx|[ch]|cc|[ch]pp|cuh?|rs|go|java|[jt]s|lua|jl|sh|sbatch|md|rst|tex|ya?ml|toml|ini|cfg|conf|lock)$"
+    r"|^(readme|changelog|licen[cs]e|metadata|pkg-info|makefile|dockerfile)(\.txt)?$",
+    re.IGNORECASE,
+)
 PAGE_START = re.compile(r"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
@@ -75,6 +82,8 @@ def _read_text(source: Source, hints: Hints, path: Path) -> Run:
         raise CloudPulseError(
             f"{source.name} is a web page, not a log. Name the recording or the log itself."
         )
+    if WRITTEN_BY_HAND.search(path.name) and not hints.pattern:
+        return _table_in_document(source, hints)
     # A recording that a spreadsheet saved again still has its sidecar, which may say that it is too new.
     records, lost = read_sidecar(path) if path.suffix.lower() == ".csv" else ([], [])
     # The commas of a progress bar would pass for a table's.
@@ -101,6 +110,16 @@ def _read_text(source: Source, hints: Hints, path: Path) -> Run:
         f"Found no progress in {source.name}. It needs a step counter with a clock, a duration or a rate. "
         "If it has one, describe its lines with --pattern, or name its column with --rate-column. "
         "Steps that are printed with no time can be timed as they come, by `cloudpulse watch` or `run`."
+    )
+
+
+def _table_in_document(source: Source, hints: Hints) -> Run:
+    with suppress(CloudPulseError):
+        if (run := read_table(source, hints)) and run.progress:
+            return run
+    raise CloudPulseError(
+        f"{source.name} does not look like the record of a run: its name is that of code, settings or a "
+        "document.\nGive the job's log. If this is it, give it a name that ends in .log."
     )
 
 

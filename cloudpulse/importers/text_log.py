@@ -10,6 +10,7 @@ from cloudpulse.importers.printed import printed_columns
 from cloudpulse.importers.progress import progress_of
 from cloudpulse.importers.source import Source, check_line_lengths
 from cloudpulse.model.run import Run
+from cloudpulse.steps.choose import FEW_READINGS
 from cloudpulse.steps.finished import Training, lone_count_in, training_in
 from cloudpulse.steps.mark import UNCOUNTED, Mark
 from cloudpulse.steps.text.lines import LineSplitter
@@ -20,6 +21,8 @@ from cloudpulse.steps.whole_log import WholeLog
 
 # A shorter log takes a second or two to read line by line.
 SKIM_FROM_BYTES = 2 << 20
+# A job that has only begun, or that soon ended, prints fewer lines than this after its last step.
+MOST_LINES_AFTER = 30
 
 
 def read_text_log(source: Source, hints: Hints) -> Run | None:
@@ -28,14 +31,25 @@ def read_text_log(source: Source, hints: Hints) -> Run | None:
     marks = MarkReader(hints.pattern, source.stamps)
     log = read_lines(source, marks, WholeLog(), may_skim=not hints.pattern)
     found, lone = training_in(log), None if hints.pattern else lone_count_in(log)
+    if not hints.pattern:
+        found, lone = (None if each and _is_a_mention(source, log, each) else each for each in (found, lone))
     # Times with no counter, such as those in each rank's error message, do not outweigh a bar's last draw.
     if found and (found.counter.is_counted or not (lone and lone.counter.first.is_bar)):
         return _run(source, log, found, *marks.doubts)
-    if not hints.pattern and (place := find_counter(source.head_text.splitlines(), source.stamps)):
+    # JSON names its numbers. One with no name is part of some text, such as a sample's file name.
+    is_free_text = not (hints.pattern or source.head_text.startswith('{"'))
+    if is_free_text and (place := find_counter(source.head_text.splitlines(), source.stamps)):
         unnamed = read_lines(source, UnnamedCounter(place, source.stamps), WholeLog(), may_skim=True)
         if found := training_in(counter for counter in unnamed if counter.is_counted):
             return _run(source, unnamed, found, f"names no steps, so {place.name} was taken to count them.")
     return _run(source, log, lone) if lone else None if hints.pattern else death_alone(source)
+
+
+def _is_a_mention(source: Source, log: WholeLog, training: Training) -> bool:
+    """Any text may have a time or a speed here and there."""
+    counter = training.counter
+    is_slight = counter.rows < (2 if counter.is_counted else FEW_READINGS) and counter.mark.stamp is None
+    return is_slight and log.place - counter.last_place > MOST_LINES_AFTER and not death_alone(source)
 
 
 def _run(source: Source, log: WholeLog, training: Training, *notes: str) -> Run:

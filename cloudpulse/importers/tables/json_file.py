@@ -32,14 +32,16 @@ MOST_CELLS_A_VALUE = 8
 # With more lines of JSON than this share, a text is a JSON log and no other reader will do better.
 JSON_LOG_SHARE = 0.8
 # How loggers name a record's text. The steps may be in there, in words.
-MESSAGE_KEYS = ("message", "msg", "log", "MESSAGE", "text")
+MESSAGE_KEYS = ("message", "msg", "log", "MESSAGE", "text", "textPayload", "line", "data")
 
 
 def read_json(source: Source, hints: Hints) -> Run | None:
     lines = [line for line in io.StringIO(source.head_text, newline="") if line.strip()]
-    document = _document(source, lines)
+    document, is_all = _document(source, lines)
     if document is not None:
-        return _from_document(source, hints, document)
+        # One row of a log is a whole document too.
+        is_all &= not (len(lines) == 1 and isinstance(document, dict) and _run_keys(document, hints))
+        return _from_document(source, hints, document, is_all)
     if not any(parse_row(line) for line in lines):
         return None
     try:
@@ -77,24 +79,23 @@ def _rows_of_lines(source: Source) -> tuple[list[JsonRow], list[str]]:
     ]
 
 
-def _document(source: Source, lines: list[str]) -> object | None:
-    """The file's one value, if it is not a value a line."""
+def _document(source: Source, lines: list[str]) -> tuple[object | None, bool]:
+    """The file's one value, if it is not a value a line, and whether that is all of the file."""
     first = lines[0].strip() if lines else ""
     is_array = first == "[" or first.replace(" ", "").startswith("[{")
     if not is_array and not (first.startswith("{") and (len(lines) == 1 or parse_row(first) is None)):
-        return None
+        return None, False
     if source.size > MOST_WHOLE_BYTES and not is_array and first != "{" and len(lines) > 1:
-        return None
+        return None, False
     text = source.whole_json()
     try:
-        value: object = json.loads(text)
+        return json.loads(text), True
     except (ValueError, RecursionError):
         is_state = '"log_history"' in text
         start = text.find("[", text.find('"log_history"')) if is_state else 0
         # Cut off, or objects that were printed one after another.
         items = list(_objects(text, start)) if is_array or is_state or first == "{" else []
-        return ({"log_history": items} if is_state else items) if items else None
-    return value
+        return ({"log_history": items} if is_state else items) if items else None, False
 
 
 def _objects(text: str, place: int) -> Iterator[object]:
@@ -107,10 +108,16 @@ def _objects(text: str, place: int) -> Iterator[object]:
         yield value
 
 
-def _from_document(source: Source, hints: Hints, document: object) -> Run | None:
+def _from_document(source: Source, hints: Hints, document: object, is_all: bool) -> Run | None:
     rows = _rows_in(source, document)
     is_trainer_state = isinstance(document, dict) and "log_history" in document
     if not is_trainer_state and not (rows and any(_run_keys(row, hints) for row in rows[:100])):
+        # As text, any setting or note in it would pass for a line of a log.
+        if is_all and not _holds_lines(document, rows):
+            raise Untimed(
+                f"{source.name} does not look like the record of a run: it is JSON with no list of steps.\n"
+                "Give the job's log. If this is it, name a key with --step-column or --rate-column."
+            )
         return None
     try:
         return run_from_table(_table(source, _counted(rows, hints) or rows), hints)
@@ -118,6 +125,13 @@ def _from_document(source: Source, hints: Hints, document: object) -> Run | None
         if not is_trainer_state:
             raise
     return _from_trainer_summary(source, rows)
+
+
+def _holds_lines(document: object, rows: list[JsonRow]) -> bool:
+    """As a log service hands them out: a list of texts, or of records with one."""
+    if isinstance(document, list) and not rows:
+        return True
+    return any(isinstance(row.get(key), str) for row in rows for key in MESSAGE_KEYS)
 
 
 def _rows_in(source: Source, document: object) -> list[JsonRow]:

@@ -18,6 +18,7 @@ from cloudpulse.importers.tables.clock import Clock, find_clock, spread_within_t
 from cloudpulse.importers.tables.columns import Numbers, Table
 from cloudpulse.importers.tables.counted import BATCH_SIZE, StepColumns, TimedTable, timed
 from cloudpulse.importers.tables.loss import lost_loss
+from cloudpulse.importers.tables.not_a_run import why_no_run
 from cloudpulse.importers.tables.rows import by_writer, in_order, of_the_training, pauses_in
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
@@ -38,7 +39,7 @@ _SPEEDS = (Measure.RATE, Measure.STEP, Measure.AVERAGE)
 
 
 class Untimed(CloudPulseError):
-    """The table has no clock, duration or rate."""
+    """The table has no clock, duration or rate of a run."""
 
 
 class _Roles(NamedTuple):
@@ -144,7 +145,7 @@ def _as_rate(name: str, numbers: Numbers) -> Timing:
 
 
 def _run(table: Table, hints: Hints, roles: _Roles, rows: Rows) -> Run:
-    rows = in_order(table, rows, roles.clock, roles.epochs, roles.steps)
+    written, rows = rows, in_order(table, rows, roles.clock, roles.epochs, roles.steps)
     columns = _at(table, roles, rows)
     found = _timed(columns, is_recording=roles.clock is not None and _is_recording(table))
     if roles.clock:
@@ -179,6 +180,16 @@ def _run(table: Table, hints: Hints, roles: _Roles, rows: Rows) -> Run:
     is_uncounted = columns.steps is None and columns.epochs is None
     if (is_uncounted and found.is_clocked) if found else (is_uncounted or ages is not None):
         progress, doubts = _as_recorded(columns, times, ages) or (None, [])
+    is_named = hints.step_column or hints.rate_column or hints.time_column
+    if (
+        progress
+        and not is_named
+        and (why := why_no_run(table, columns if roles.clock else _at(table, roles, written)))
+    ):
+        raise Untimed(
+            f"{table.source.name} does not look like the record of a run: {why}.\n"
+            "Give the job's log. If this is it, name a column with --step-column or --rate-column."
+        )
     if progress:
         values = logged_columns(progress, _figures(table, roles, rows, times), run.times) | values
     if progress and aside is not None and aside[-1] > 0:

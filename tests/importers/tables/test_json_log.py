@@ -71,7 +71,6 @@ def test_a_checkpoints_trainer_state_is_said_to_have_no_times(tmp_path):
         'config {"epochs": 3}\nstep 1 took 2 s\nstep 2 took 2 s\n',
         "{'loss': 0.5, 'epoch': 0.1}\n{'loss': 0.4, 'epoch': 0.2}\n",
         as_lines({"time": f"2026-01-15T10:00:0{n}Z", "log": f"step {n}"} for n in range(5)),
-        json.dumps({"name": "a package"}, indent=2),
     ],
 )
 def test_other_text_is_left_to_other_readers(tmp_path, text):
