@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from cloudpulse.diagnose.code.chores import chore_of
+from cloudpulse.diagnose.chores import chore_of
 from cloudpulse.diagnose.job_gpus import IDLE_PCT, busy_shares, job_gpus, reaching
 from cloudpulse.diagnose.peers import Peers
 from cloudpulse.diagnose.samples import StackCounts, import_or_function, line_in, responsible

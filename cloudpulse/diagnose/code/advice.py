@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from cloudpulse.diagnose import stacks
 from cloudpulse.diagnose.change import Change
-from cloudpulse.diagnose.code.chores import OTHER, counter_for
+from cloudpulse.diagnose.chores import OTHER, counter_for
 from cloudpulse.diagnose.code.costs import Cost, Loop
 from cloudpulse.diagnose.samples import place_of
 from cloudpulse.model.budget import Phase

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain
 
 from cloudpulse.diagnose.budget import gpu_waits_in, phases_in, uses_a_gpu
-from cloudpulse.diagnose.code.chores import OTHER, TRANSFERS, Beside, Chore, chore_of, fits
+from cloudpulse.diagnose.chores import OTHER, TRANSFERS, Beside, Chore, chore_of, fits
 from cloudpulse.diagnose.samples import StackCounts, import_in, place_of
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.diagnose.weights import totals

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cloudpulse.diagnose.change import Change
-from cloudpulse.diagnose.code.chores import chore_of
+from cloudpulse.diagnose.chores import chore_of
 from cloudpulse.diagnose.samples import where
 from cloudpulse.diagnose.suspect import Suspect
 from cloudpulse.model import signals

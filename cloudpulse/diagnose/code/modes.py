@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cloudpulse.diagnose.budget import uses_a_gpu
 from cloudpulse.diagnose.change import Change
-from cloudpulse.diagnose.code.chores import fits
+from cloudpulse.diagnose.chores import fits
 from cloudpulse.diagnose.samples import StackCounts
 from cloudpulse.diagnose.suspect import MEDIUM_SHARE, Suspect
 from cloudpulse.model import signals

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from cloudpulse.diagnose.change import Change
+from cloudpulse.diagnose.chores import OTHER, chore_of
 from cloudpulse.diagnose.code.advice import fix_for, place_in_words, subject_of, times_less
-from cloudpulse.diagnose.code.chores import OTHER, chore_of
 from cloudpulse.diagnose.code.costs import Cost, Loop
 from cloudpulse.diagnose.code.garbage import automatic_collection
 from cloudpulse.diagnose.code.modes import modes_left_on, switched_at

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 
 from cloudpulse.diagnose import stacks
-from cloudpulse.diagnose.code.chores import chore_of
+from cloudpulse.diagnose.chores import chore_of
 from cloudpulse.diagnose.samples import StackCounts, import_or_function
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.model import frames

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from cloudpulse.diagnose.code.chores import CHORES, chore_of
+from cloudpulse.diagnose.chores import CHORES, chore_of
 from cloudpulse.diagnose.findings import standing_findings
 from cloudpulse.diagnose.pauses import Pause
 from cloudpulse.model import signals
