@@ -14,6 +14,7 @@ from cloudpulse.host.job import Job
 from cloudpulse.host.root import HostRoot
 
 RATE = 22
+SETTLED_SECONDS, MOST_SECONDS = 4, 60
 PYTHON = shlex.quote(sys.executable)
 
 # Steps keep to a schedule, so that a busy machine delays single steps and not the rate.
@@ -110,12 +111,17 @@ class Case:
         self.process.communicate()
 
 
-def follow(cases, seconds):
+def follow(cases, seconds, is_settled):
+    """For that long, and on a busy machine until all has been settled for a while."""
     for case in cases:
         case.pid()
     for case in cases:
         case.attach()
-    for second in range(seconds):
+    settled_seconds = 0
+    for second in range(MOST_SECONDS):
+        settled_seconds = settled_seconds + 1 if is_settled() else 0
+        if second >= seconds and settled_seconds >= min(seconds, SETTLED_SECONDS):
+            break
         for case in cases:
             if second == seconds // 3 and case.midway:
                 case.midway(case.folder)

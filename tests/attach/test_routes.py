@@ -154,8 +154,12 @@ def followed(start):
         for name, route in ROUTES.items()
         if all(map(has, route.needs))
     }
-    follow(cases.values(), seconds=14)
+    follow(cases.values(), seconds=14, is_settled=lambda: all(map(has_its_source, cases, cases.values())))
     return cases
+
+
+def has_its_source(name, case):
+    return case.follower.source and re.search(ROUTES[name].source, case.follower.source.description)
 
 
 def case_of(followed, name):
@@ -168,7 +172,7 @@ def case_of(followed, name):
 def test_the_true_rate_is_found_and_the_source_is_named(followed, name):
     case = case_of(followed, name)
     assert case.follower.source, case.follower.why_none()
-    assert re.search(ROUTES[name].source, case.follower.source.description)
+    assert has_its_source(name, case), case.follower.source
     assert case.rate() == approx(RATE, rel=0.1)
     assert case.rate(since=case.attached + 5) == approx(RATE, rel=0.1)
 

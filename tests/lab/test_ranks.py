@@ -103,7 +103,7 @@ def slow_loader(rank):
 @pytest.mark.parametrize(
     ("options", "fault", "truth"),
     [
-        pytest.param(["--paced"], slow_loader, ("input_starvation", 1), marks=pytest.mark.paced),
+        (["--paced"], slow_loader, ("input_starvation", 1)),
         ([], lambda rank: cpu_quota(rank, 0.1), ("cpu_quota", 1)),
     ],
     ids=["loader", "quota"],

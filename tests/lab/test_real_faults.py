@@ -11,13 +11,7 @@ from tests.lab.trial import run_trial
 pytestmark = pytest.mark.lab
 
 # Deep faults and a paced healthy job, since a shared machine's speed wanders by a fifth or more.
-CORE = [
-    pytest.param("healthy_paced", marks=pytest.mark.paced),
-    "quota",
-    "neighbours",
-    "threads",
-    "callback_torch",
-]
+CORE = ["healthy_paced", "quota", "neighbours", "threads", "callback_torch"]
 LONGEST_FAULT_SECONDS = 30
 ONSET_SECONDS = 4
 RATE_ERROR = 0.35
