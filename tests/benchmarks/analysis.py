@@ -231,6 +231,13 @@ TARGETS = (
         400,
     ),
     ("A log of 100,000 lines, over an hour's recording", ("stamped.log", 100_000, analyze), AN_HOUR, 2, None),
+    (
+        "100,000 lines with no clock, over an hour's recording",
+        ("timed.log", 100_000, analyze),
+        AN_HOUR,
+        2,
+        None,
+    ),
     ("100,000 tqdm bars, over an hour's recording", ("tqdm.log", 100_000, analyze), AN_HOUR, 2, None),
 )
 TENFOLD, MOST_TENFOLD = "Ten times the input, for each reader and for the page", 12

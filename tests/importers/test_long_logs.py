@@ -91,3 +91,18 @@ def test_skimming_a_log_with_no_clock_hides_no_stall(tmp_path, monkeypatch, layo
     (stall,) = report.incidents
     assert (stall.start_step, stall.lost_seconds) == (approx(3002, abs=2), approx(900, rel=0.02))
     assert report.progress.readings < 600
+
+
+@pytest.mark.parametrize("beat", [19, 20, 50])
+@pytest.mark.parametrize("layout", ["iter {n}: time {ms:.2f}ms", "step {n} | {rate:.3f} it/s"])
+def test_a_fast_log_with_no_clock_is_skimmed_and_keeps_its_total(tmp_path, monkeypatch, layout, beat):
+    """Every nth step takes longer, which a leap must neither miss nor stand on."""
+    monkeypatch.setattr(text_log, "SKIM_FROM_BYTES", 0)
+    times = [(0.2 if n in SLOW else 0.05) * (1.4 if n % beat == 7 else 1) for n in range(STEPS)]
+    lines = (layout.format(n=n, ms=1000 * s, rate=1 / s) for n, s in enumerate(times))
+    (tmp_path / "train.log").write_text("\n".join(lines) + "\n")
+    report = analyze_files([tmp_path / "train.log"])
+    assert report.progress.readings < STEPS / 2
+    assert report.progress.overall_rate == approx(STEPS / sum(times), rel=0.01)
+    (drop,) = report.incidents
+    assert (drop.start_step, drop.end_step) == approx((SLOW.start, SLOW.stop), abs=10)

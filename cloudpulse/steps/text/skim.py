@@ -17,7 +17,7 @@ from itertools import chain
 from cloudpulse.steps.counter import speed_of
 from cloudpulse.steps.counters import MAX_ROWS, CounterSet
 from cloudpulse.steps.mark import EPOCH, UNCOUNTED, Mark, Measure, Purpose
-from cloudpulse.steps.text.leaps import Leaps, off_beat, sudden_changes
+from cloudpulse.steps.text.leaps import Leaps, off_beat, sudden_changes, timed_columns
 from cloudpulse.steps.text.lines import kinds_of, plain
 from cloudpulse.steps.words import announces_pause
 
@@ -101,17 +101,26 @@ class _Block:
 
     def wanted(self, paces: dict[bytes, Leaps], share_of_log: float | None) -> dict[int, bool]:
         """The places to read, each with whether lines of its kind were left out before it."""
-        longest, sudden = len(self._lines), []
+        longest, own_times = len(self._lines), {}
         if share_of_log is not None:
             longest = max(
                 int(sum(map(len, self.counted.values())) / max(WANTED_READINGS * share_of_log, 1)), 1
             )
-            sudden = self._sudden() if longest > 1 else []
+            own_times = self._own_times()
+        sudden = sorted(
+            places[at]
+            for places in chain(self.counted.values(), self._timed)
+            for column in own_times.get(places[0], ())
+            for at in sudden_changes(column)
+        )
         wanted: dict[int, bool] = {}
         for kind, places in self.counted.items():
             mark_at = self._with_last_stamp if len(self._stamped) >= len(places) - 1 > 0 else self.mark_at
-            reach = off_beat(longest) if (mark := self.mark_at(places[-1])) and mark.figures else longest
-            wanted.update(paces[kind].leap_through(places, mark_at, reach, sudden))
+            reach, columns = longest, own_times.get(places[0], [])
+            if (mark := self.mark_at(places[-1])) and mark.figures:
+                # A line that is usual for its time need not be so for its wait or its tokens.
+                reach, columns = off_beat(longest), []
+            wanted.update(paces[kind].leap_through(places, mark_at, reach, sudden, columns))
         counts = [(place, mark) for place in wanted if (mark := self.mark_at(place))]
         most_kept = max(MAX_ROWS * (share_of_log or math.inf), 1)
         return (
@@ -124,17 +133,13 @@ class _Block:
         above = self.mark_at(self._stamped[index - 1]) if mark and mark.stamp is None and index else None
         return mark._replace(stamp=above.stamp) if mark and above else mark
 
-    def _sudden(self) -> list[int]:
-        """A clock shows a stall that was leapt over. A step's own time shows it only on that step's line."""
+    def _own_times(self) -> dict[int, list[list[float]]]:
+        """By each kind's first place. A clock shows a stall that was leapt over, and a step's own time does not."""
         marks = [self.mark_at(places[0]) for places in self.counted.values()]
         if all(mark.stamp is not None or mark.elapsed is not None for mark in marks if mark):
-            return []
+            return {}
         kinds = chain(self.counted.values(), self._timed)
-        return sorted(
-            places[at]
-            for places in kinds
-            for at in sudden_changes([self._lines[p] for p in places], self._read)
-        )
+        return {places[0]: timed_columns([self._lines[p] for p in places], self._read) for places in kinds}
 
     def _telling(self, rare: list[int]) -> list[int]:
         if len(rare) <= MOST_RARE_LINES:
