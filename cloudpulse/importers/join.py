@@ -17,6 +17,7 @@ from cloudpulse.importers.dated import shifted
 from cloudpulse.importers.grouping import RunPart
 from cloudpulse.importers.merge import merge_signals
 from cloudpulse.importers.spans import overlap, shorter
+from cloudpulse.importers.undated import dated_by_gpu
 from cloudpulse.model.records import Records
 from cloudpulse.model.run import Progress, Run, Span, TimeDoubt
 from cloudpulse.model.text import duration, iso_time
@@ -40,6 +41,11 @@ def join(runs: Sequence[Run]) -> Run:
     runs = [run for run in runs if run.progress or len(run.times) or not run.ending] or runs[:1]
     # The run to measure the others against: one with progress, then one with a clock, then the finest.
     ranked = sorted(runs, key=lambda run: (run.progress is None, not run.has_clock, -_detail(run)))
+    hosts = [] if ranked[0].has_clock else [run for run in ranked if run.has_clock and not run.progress]
+    dated, how = next(filter(None, (dated_by_gpu(ranked[0], host) for host in hosts)), (None, ""))
+    if dated:
+        ranked[0] = dated
+        warnings.append(how)
     if ranked[0].has_clock:
         warnings += [_no_clock(run) for run in ranked if not run.has_clock]
         joined = _settle_doubts([run for run in ranked if run.has_clock], warnings)
@@ -50,6 +56,8 @@ def join(runs: Sequence[Run]) -> Run:
     progress = _chain(chained)
     whole = replace(lead, progress=progress)
     beside = [run for run in joined[1:] if lead.has_clock and all(run is not part for part in chained)]
+    # What took its times from another file is in that file's zone, whichever it is.
+    beside = [run for run in beside if not dated or dated.has_zone or run.has_zone]
     doubted = [(run, doubts) for run in beside if (doubts := _clock_warnings(whole, run))]
     warnings += [warning for _, doubts in doubted for warning in doubts]
     times, columns = merge_signals(joined)
@@ -141,8 +149,9 @@ def _without_clock(lead: Run, runs: Sequence[Run], warnings: list[str]) -> list[
             continue
         if run.has_clock:
             warnings.append(
-                f"{run.name} was left out: {lead.name} has elapsed times only, so the two cannot be joined. "
-                "Print the date and time with the steps, or record both with `cloudpulse watch`."
+                f"{run.name} was left out: {lead.name} has elapsed times only, and nothing shows when it ran. "
+                "Analyze each by itself. To have them joined, print the date and time with the steps, or record "
+                "the job with `cloudpulse watch` or `run`."
             )
         else:
             warnings.append(_no_clock(run))

@@ -66,6 +66,11 @@ def _run(source: Source, log: WholeLog, training: Training, *notes: str) -> Run:
     warnings = (*source.warnings, *(f"{source.name} {doubt}" for doubt in (*notes, *training.doubts)))
     times, columns = printed_columns(training.readings, training.start)
     run = Run(source.name, progress, times, columns, training.start is not None, warnings=warnings)
+    counter = training.counter
+    # Where most lines are of a pass of their own, the readings do not show what lay between passes.
+    ends_in_bar = counter.mark.elapsed is not None and counter.seen_place == log.place
+    if source.modified and ends_in_bar and counter.rows > 2 * counter.passes:
+        run = replace(run, last_drawn=source.modified - counter.idle_seconds)
     return with_ending(run, source, training)
 
 

@@ -143,3 +143,5 @@ class Run:
     notes: tuple[str, ...] = ()
     # What a tracker calls the run. Parts with the same are one run, and those with different ones never are.
     id: str | None = None
+    # Of a log that ends in its training's bar: the last step's wall clock, by when the file was last written.
+    last_drawn: float | None = None

@@ -111,7 +111,7 @@ def test_a_host_log_without_times_is_left_out_with_how_to_record_them():
 
 
 def test_elapsed_times_cannot_be_joined_to_a_clock():
-    run = join([training(start=0, has_clock=False), host()])
+    run = join([training(start=0, has_clock=False), host(column="cpu_steal_pct")])
     assert (run.has_clock, dict(run.columns), len(run.progress.times)) == (False, {}, 1201)
     assert "train.log has elapsed times only" in run.warnings[0]
 
