@@ -20,6 +20,7 @@ from cloudpulse.diagnose.compare.slower_run import CHECK_THE_SAME, explain_slowe
 from cloudpulse.diagnose.larger_steps import growth, item_of
 from cloudpulse.diagnose.samples import StackCounts
 from cloudpulse.diagnose.stretch import Stretch, summarise
+from cloudpulse.importers.excerpt import outline
 from cloudpulse.importers.files import read_run
 from cloudpulse.importers.hints import Hints
 from cloudpulse.model.cause import LARGER_STEPS
@@ -46,11 +47,16 @@ class _Measured:
     unit: str
 
 
-def compare_files(a: Path, b: Path, hints: Hints | None = None, wander: float | None = None) -> Comparison:
+def compare_files(
+    a: Path, b: Path, hints: Hints | None = None, wander: float | None = None, *, for_page: bool = True
+) -> Comparison:
+    """Only a page needs the samples. Without them, memory holds one run at a time."""
     if str(a) == str(b) == "-":
         raise CloudPulseError("Only one of the two runs can come from stdin. Name a file for the other.")
-    run_a, run_b = (read_run([path], hints or Hints()) for path in (a, b))
-    comparison = compare_runs(run_a, run_b, wander)
+    runs = (
+        _measure(label, read_run([path], hints or Hints()), for_page) for label, path in (("A", a), ("B", b))
+    )
+    comparison = _compare(next(runs), next(runs), wander)
     if "-" not in (str(a), str(b)) and a.resolve() == b.resolve():
         return replace(comparison, warnings=("A and B are the same file.", *comparison.warnings))
     return comparison
@@ -58,7 +64,10 @@ def compare_files(a: Path, b: Path, hints: Hints | None = None, wander: float | 
 
 def compare_runs(run_a: Run, run_b: Run, wander: float | None = None) -> Comparison:
     """`wander` is the fall, from 0 to 1, that is usual between two runs. By default it is estimated."""
-    a, b = _measure("A", with_job_gpus(run_a)), _measure("B", with_job_gpus(run_b))
+    return _compare(_measure("A", run_a), _measure("B", run_b), wander)
+
+
+def _compare(a: _Measured, b: _Measured, wander: float | None) -> Comparison:
     grown = growth(a.side.stretch, b.side.stretch) if a.unit != EPOCH != b.unit else 1.0
     sized = () if grown == 1 else (_size_note(a, b, grown),)
     a, b = (_in_items(a), _in_items(b)) if sized else (a, b)
@@ -103,7 +112,8 @@ def compare_runs(run_a: Run, run_b: Run, wander: float | None = None) -> Compari
     return replace(comparison, gap=gap, differences=found)
 
 
-def _measure(label: str, run: Run) -> _Measured:
+def _measure(label: str, run: Run, keeps_samples: bool = True) -> _Measured:
+    run = with_job_gpus(run)
     progress, detection = run.progress, detect(run)
     if progress is None or detection is None:
         raise CloudPulseError(
@@ -117,6 +127,7 @@ def _measure(label: str, run: Run) -> _Measured:
             "Let the job run for longer."
         )
     report = replace(report_on(run, detection), job=JobSummary.of((run.whole or run).records))
+    report = report if keeps_samples else replace(report, runs=(outline(run),))
     shown = ComparedRun(run.name, speed.rate, speed.seconds, report)
     return _Measured(shown, speed, Side(label, _stretch(run, progress, speed), run.records), progress.unit)
 

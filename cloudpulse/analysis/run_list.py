@@ -50,8 +50,6 @@ class Inquiry:
     hourly_cost: float | None = None
     window: Span = ALWAYS
     one_run: bool = False
-    # False where a list is wanted only for its runs' files and dates.
-    judges_each: bool = True
 
 
 @dataclass(frozen=True)
@@ -84,26 +82,11 @@ def _in_turn(doing: str, work: Callable[[Any], Any], items: Sequence[Any]) -> It
 
 def analyze_paths(paths: Sequence[Path], inquiry: Inquiry, each: Each = _in_turn) -> Report | RunList:
     """A folder gives a list, unless it is one run's own. Files give one if they are of separate runs."""
-    paths = paths or [state_folder()]
-    found, is_list = _find(paths)
-    if len(found) > FEW_FILES and all(one.path.is_file() or one.path.is_dir() for one in found):
-        files = [*each("Reading", partial(_outlined, inquiry), found)]
-    else:
-        files, each = [_read(inquiry.hints, one) for one in found], _in_turn
+    files, groups = _grouped(paths, inquiry.hints, partial(_outlined, inquiry), each)
+    if inquiry.one_run or not groups:
+        return _report_of_all(inquiry, files)
     read = [file for file in files if file.runs]
-    if not read:
-        errors = (file.error for file in files if file.found.is_sure)
-        raise CloudPulseError(
-            next(
-                errors,
-                f"{paths[0]} holds no run. Name a recording or a log, or record a job with `cloudpulse watch`.",
-            )
-        )
-    check_corrections([run for file in read for run in file.runs], inquiry.hints)
-    places = runs_with_their_logs([file.runs[0] for file in read])
-    groups = [[read[place] for place in group] for group in places]
-    if inquiry.one_run or not (is_list or _are_several(groups)):
-        return _report(inquiry, _parts(inquiry, [file for file in files if file.runs or file.found.is_sure]))
+    each = each if read[0].is_outline else _in_turn
     timely = [group for group in groups if any(_is_in(inquiry.window, file.runs[0]) for file in group)]
     if not timely:
         raise _nothing_then([file.runs[0] for file in read])
@@ -111,7 +94,7 @@ def analyze_paths(paths: Sequence[Path], inquiry: Inquiry, each: Each = _in_turn
     rows += each(
         "Analysing", partial(_row, inquiry), [group for group in timely if group[1:] or not group[0].alone]
     )
-    rows += [Unread(file.name, file.error) for file in files if file.found.is_sure and not file.runs]
+    rows += _unread(files)
     runs = sorted(
         (row for row in rows if isinstance(row, ListedRun)), key=lambda row: (row.start or math.inf, row.file)
     )
@@ -121,6 +104,47 @@ def analyze_paths(paths: Sequence[Path], inquiry: Inquiry, each: Each = _in_turn
     others = tuple(file.name for file in files if not (file.runs or file.found.is_sure))
     undated = tuple(file.name for file in read if inquiry.window != ALWAYS and not file.runs[0].has_clock)
     return RunList(tuple(runs), unread, others, undated)
+
+
+def each_report(paths: Sequence[Path], inquiry: Inquiry) -> Iterator[Report | Unread]:
+    """The whole report of each run, the earliest first. Each is made only once it is asked for."""
+    # Outlines alone: no run is judged before its turn.
+    files, groups = _grouped(
+        paths, inquiry.hints, partial(_outlined, replace(inquiry, one_run=True)), _in_turn
+    )
+    if inquiry.one_run or not groups:
+        yield _report_of_all(inquiry, files)
+        return
+    yield from _unread(files)
+    for group in sorted(map(_lead_first, groups), key=lambda group: span_of(group[0].runs[0])):
+        try:
+            yield _report(inquiry, _parts(inquiry, group))
+        except CloudPulseError as error:
+            yield Unread(group[0].name, str(error))
+
+
+def _grouped(
+    paths: Sequence[Path], hints: Hints, outlined: Callable[[FoundRun], _File], each: Each
+) -> tuple[list[_File], list[list[_File]]]:
+    """All the files, and those of each run if they make a list."""
+    paths = paths or [state_folder()]
+    found, is_list = _find(paths)
+    if len(found) > FEW_FILES and all(one.path.is_file() or one.path.is_dir() for one in found):
+        files = [*each("Reading", outlined, found)]
+    else:
+        files = [_read(hints, one) for one in found]
+    read = [file for file in files if file.runs]
+    if not read:
+        none = f"{paths[0]} holds no run. Name a recording or a log, or record a job with `cloudpulse watch`."
+        raise CloudPulseError(next((file.error for file in files if file.found.is_sure), none))
+    check_corrections([run for file in read for run in file.runs], hints)
+    places = runs_with_their_logs([file.runs[0] for file in read])
+    groups = [[read[place] for place in group] for group in places]
+    return files, groups if is_list or _are_several(groups) else []
+
+
+def _unread(files: Sequence[_File]) -> list[Unread]:
+    return [Unread(file.name, file.error) for file in files if file.found.is_sure and not file.runs]
 
 
 def _find(paths: Sequence[Path]) -> tuple[list[FoundRun], bool]:
@@ -192,11 +216,19 @@ def _report(inquiry: Inquiry, parts: Sequence[Run]) -> Report:
     )
 
 
+def _report_of_all(inquiry: Inquiry, files: Sequence[_File]) -> Report:
+    return _report(inquiry, _parts(inquiry, [file for file in files if file.runs or file.found.is_sure]))
+
+
+def _lead_first(files: Sequence[_File]) -> list[_File]:
+    return sorted(files, key=lambda file: (file.runs[0].progress is None, span_of(file.runs[0])))
+
+
 def _row(inquiry: Inquiry, files: Sequence[_File]) -> ListedRun | Unread:
-    files = sorted(files, key=lambda file: (file.runs[0].progress is None, span_of(file.runs[0])))
+    files = _lead_first(files)
     try:
         parts = _parts(inquiry, files)
-        report = _report(inquiry, parts) if inquiry.judges_each else Report(None, ())
+        report = _report(inquiry, parts)
     except CloudPulseError as error:
         return Unread(files[0].name, str(error))
     except Exception as error:  # noqa: BLE001

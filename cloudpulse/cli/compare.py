@@ -46,7 +46,7 @@ def compare(
 
     with sharing.checked((a, b), as_json, markdown, html, redact):
         with showing_progress():
-            comparison = priced_comparison(compare_files(a, b, Hints(**hints), wander), hourly_cost)
-        sharing.share(comparison, as_json, markdown, html, redact)
+            comparison = compare_files(a, b, Hints(**hints), wander, for_page=html is not None)
+        sharing.share(priced_comparison(comparison, hourly_cost), as_json, markdown, html, redact)
     if fail_on_slowdown and comparison.is_slowdown:
         raise SystemExit(1)

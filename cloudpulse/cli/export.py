@@ -44,35 +44,26 @@ def export(
     name and hosts, with the incidents, findings and ending of its report.
     """
     prepare_to_analyze()
-    from cloudpulse.analysis.run_list import Inquiry, analyze_paths
+    from cloudpulse.analysis.run_list import Inquiry, each_report
     from cloudpulse.export.cloudwatch.replay import Exporting
-    from cloudpulse.model.run_list import RunList
+    from cloudpulse.model.run_list import Unread
 
     exporting = Exporting(checked_namespace(namespace), name, Selection(metrics), high_resolution)
-    result = analyze_paths(files, Inquiry(Hints(**hints), one_run=one_run, judges_each=False))
-    if isinstance(result, RunList):
-        left_out = [f"Not read: {each.file}. {each.error}" for each in result.unread]
-        left_out += [f"Left out {run.file}, which has no dates." for run in result.runs if not run.start]
-        runs = [run.files for run in result.runs if run.start]
-    else:
-        left_out, runs = [], [()]
-    sent = []
-    for names in runs:
-        # Each is judged in its turn, so that memory holds one run at a time.
-        try:
-            report = (
-                analyze_paths([*map(Path, names)], Inquiry(Hints(**hints), one_run=True)) if names else result
-            )
-        except CloudPulseError as error:
-            left_out.append(f"Not read: {names[0]}. {error}")
-            continue
-        assert not isinstance(report, RunList)
-        for done in exporting.send(report):
-            sent.append(asdict(done))
-            if not as_json:
-                _tell(done)
+    sent, left_out = [], []
+    for report in each_report(files, Inquiry(Hints(**hints), one_run=one_run)):
+        if isinstance(report, Unread):
+            left_out.append(f"Not read: {report.file}. {report.error}")
+        elif undated := [run.name for run in report.runs if not run.has_clock]:
+            left_out.append(f"Left out {undated[0]}, which has no dates.")
+        else:
+            for done in exporting.send(report):
+                sent.append(asdict(done))
+                if not as_json:
+                    _tell(done)
+        # So that memory holds one run at a time.
+        del report
     if not sent:
-        raise CloudPulseError("None of these runs has dates, and CloudWatch needs them.")
+        raise CloudPulseError("\n".join(["Nothing was sent: CloudWatch needs a run with dates.", *left_out]))
     if as_json:
         whole = {"runs": sent, "warnings": left_out} if sent[1:] or left_out else sent[0]
         output.say(dumps({"schema": 1, **whole}, indent=2))

@@ -9,7 +9,7 @@ from cloudpulse.analysis.analyze import analyze_files
 
 START = 1_767_600_000
 HOT, SECONDS = range(600, 900), 1200
-HEADER = "timestamp, index, utilization.gpu [%], clocks.current.sm [MHz], temperature.gpu, clocks_throttle_reasons.active\n"
+HEADER = "timestamp, index, utilization.gpu [%], clocks.sm [MHz], temperature.gpu, clocks_throttle_reasons.active\n"
 
 pytestmark = pytest.mark.usefixtures("zone")
 

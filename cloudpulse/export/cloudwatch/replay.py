@@ -65,9 +65,6 @@ class Exporting:
     def send(self, report: Report) -> Iterator[Exported]:
         """Each of the run's hosts, as its watcher would have: the ranks of one recording go together."""
         hosts = {id(run.whole or run): run.whole or run for run in report.runs}
-        for run in hosts.values():
-            if not run.has_clock:
-                raise CloudPulseError(f"{run.name} has no dates, and CloudWatch needs them.")
         self.selection.refuse_unknown(report.signals)
         for place, run in enumerate(hosts.values()):
             yield self._send_host(run, report, is_lead=place == 0)

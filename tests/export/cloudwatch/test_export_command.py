@@ -5,12 +5,14 @@ import subprocess
 import sys
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
 
 from cloudpulse.analysis import analyze
 from cloudpulse.cli import main
+from cloudpulse.importers import files
 from cloudpulse.model.budget import Slice
 from cloudpulse.model.records import HostFacts, Instance, JobFacts
 from cloudpulse.model.text import iso_time
@@ -180,6 +182,13 @@ def test_whatever_analyze_takes_is_sent_and_read_back(moto, tmp_path):
     assert len(dropped["incidents"]) == 1
     assert [key for key in ("verdict", "incidents", "progress", "shifts") if dropped[key] != filed[key]] == []
     assert (own["incidents"], own["ending"], log["ending"]["id"]) == ([], None, "exception")
+
+
+def test_each_of_a_few_files_is_read_once(cloudwatch, tmp_path):
+    paths = [record(tmp_path / f"{ago}.csv", minutes_ago(ago), (100, 20)) for ago in (60, 30)]
+    with mock.patch.object(files, "read_file", wraps=files.read_file) as read:
+        assert len(json.loads(export(*paths, "--json").stdout)["runs"]) == 2
+    assert [call.args[0] for call in read.call_args_list] == paths
 
 
 def test_a_stall_is_sent_as_zero(cloudwatch, tmp_path):
