@@ -41,7 +41,7 @@ def why_no_run(table: Table, columns: StepColumns) -> str | None:
 def _is_even(counts: Floats) -> bool:
     """Shuffled rows, or those of several writers, still have one usual stride."""
     strides = np.diff(np.unique(counts))
-    return len(strides) > 0 and np.mean(np.isclose(strides, np.median(strides))) > 0.5
+    return len(strides) > 0 and bool(np.mean(np.isclose(strides, np.median(strides))) > 0.5)
 
 
 def _naming_column(table: Table) -> str | None:
