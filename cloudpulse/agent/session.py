@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from cloudpulse.agent.watcher import Watcher
 from cloudpulse.attach.follower import Follower
 from cloudpulse.detect.scale import SENSITIVITY
 from cloudpulse.export.listener import Listener
+from cloudpulse.host.blocking import Blocked, unless_blocked
 from cloudpulse.host.busy_cores import giving_way
 from cloudpulse.host.command import environment, job_name, script_name
 from cloudpulse.host.job import Job
@@ -24,7 +26,8 @@ from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.signals import STEP_COLUMNS
 from cloudpulse.probes.sampler import Sampler
 from cloudpulse.recording.names import Naming
-from cloudpulse.recording.places import default_files, made, new_files
+from cloudpulse.recording.places import default_files, made, new_files, temporary_files
+from cloudpulse.recording.scribe import HUNG_S, Scribe
 from cloudpulse.recording.writer import Recorder
 from cloudpulse.steps.reader import StepReader
 
@@ -64,7 +67,26 @@ def naming_of(root: HostRoot, pid: int, command: Sequence[str]) -> Naming:
 def open_recording(
     settings: Settings, job: Job, columns: Sequence[str], command: Sequence[str] = ()
 ) -> Recorder:
-    naming = naming_of(job.root, job.pid, command)
+    naming, columns = naming_of(job.root, job.pid, command), [*STEP_COLUMNS, *columns]
+    continuing = partial(refuse_another_jobs, job=job, command=command) if settings.append else None
+    create = partial(_create, settings, naming, columns, continuing)
+    try:
+        recorder = unless_blocked(settings.output, create, HUNG_S)
+    except Blocked:
+        if settings.output:
+            raise CloudPulseError(
+                f"Opening {settings.output} hangs, as on a dead mount. Name a file on a local disk with -o."
+            ) from None
+        return Recorder.create(None, columns, new=partial(temporary_files, naming.who))
+    if settings.output:
+        with suppress(Blocked):
+            unless_blocked(recorder, recorder.keep_copy, HUNG_S)
+    return recorder
+
+
+def _create(
+    settings: Settings, naming: Naming, columns: Sequence[str], continuing: Callable[[Path], None] | None
+) -> Recorder:
     path, new = settings.output and naming.filled(settings.output), partial(default_files, naming.who)
     if path and path != settings.output:
         made(path.parent)
@@ -72,11 +94,7 @@ def open_recording(
     is_many = path != settings.output or naming.site.slurm_restart or naming.site.slurm_task
     if path and is_many and not settings.append and not os.path.isdir(path):
         new, path = partial(new_files, path), None
-    continuing = partial(refuse_another_jobs, job=job, command=command) if settings.append else None
-    recorder = Recorder.create(path, [*STEP_COLUMNS, *columns], continuing, new)
-    if settings.output:
-        recorder.keep_copy()
-    return recorder
+    return Recorder.create(path, columns, continuing, new)
 
 
 def watch_process(
@@ -101,7 +119,7 @@ def watch_process(
         job = Job.attach(pid, root)
         follower = Follower(job, settings.log, settings.pattern)
         sampler = Sampler(job)
-        recorder = (
+        recorder = Scribe(
             in_folder(job, [*STEP_COLUMNS, *sampler.columns])
             if in_folder
             else open_recording(settings, job, sampler.columns)

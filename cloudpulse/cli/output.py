@@ -13,15 +13,18 @@ from typing import Any
 
 import click
 
+from cloudpulse.host.poller import Poller
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.report import Report
-from cloudpulse.model.text import shows_colour
+from cloudpulse.model.text import is_terminal, shows_colour
 from cloudpulse.report.terminal import Screen, report_lines
 
 # A day of status lines. Beyond that the oldest go.
 MAX_WAITING = 1500
 # A pipe that says it has room takes this much at once, on every system.
 PIECE_BYTES = 512
+# Sampling waits this long for a write, so that stdout and stderr keep their order. The report waits longer.
+PATIENCE_S, HUNG_S = 0.5, 5.0
 _READER_HAS_GONE = (errno.EPIPE, errno.EIO, errno.ECONNRESET, errno.EBADF)
 
 
@@ -32,6 +35,7 @@ class QueuedStream:
         self._name = name
         self._waiting: deque[bytes] = deque(maxlen=MAX_WAITING)
         self._begun = memoryview(b"")
+        self._sending: Poller[None] | None = None
 
     def say(self, text: str, wait: bool = False) -> None:
         """Without `wait`, what a full pipe has no room for waits for a later `send`."""
@@ -51,10 +55,25 @@ class QueuedStream:
 
     def forget(self) -> None:
         self._waiting.clear()
-        self._begun = memoryview(b"")
+        self._begun, self._sending = memoryview(b""), None
 
     def send(self, wait: bool) -> None:
         """All that was added, or without `wait` as much as there is room for."""
+        if stream := getattr(sys, self._name):
+            is_terminal(
+                stream
+            )  # Now, while it answers. The first thing to say may be that its mount is dead.
+        if self._sending and not self._sending.wait(HUNG_S if wait else 0):
+            if wait:
+                raise CloudPulseError(f"Writing to {self._name} hangs, as on a dead mount.")
+        elif wait:
+            self._send(wait)
+        elif self.is_behind:
+            # A file always says that it has room, even on a dead mount.
+            sending = self._sending = Poller("print", lambda _: self._send(wait))
+            sending.wait(PATIENCE_S)
+
+    def _send(self, wait: bool) -> None:
         try:
             while self.is_behind:
                 self._begun = self._begun or memoryview(self._waiting.popleft())

@@ -10,11 +10,13 @@ from datetime import datetime, timezone
 from functools import lru_cache
 from itertools import groupby
 from typing import TextIO, TypeVar
+from weakref import WeakSet
 
 Key = TypeVar("Key")
 
 # What `quoted` returns. These marks are used for nothing else.
 QUOTATION = re.compile("“[^”]*”")
+_NO_TERMINALS: WeakSet[TextIO] = WeakSet()
 
 
 def printable(text: str) -> str:
@@ -22,8 +24,15 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(char if char.isprintable() else "?" for char in text)
 
 
+def is_terminal(stream: TextIO) -> bool:
+    """A file is asked only once, since on a dead mount even this question hangs."""
+    if stream not in _NO_TERMINALS and not stream.isatty():
+        _NO_TERMINALS.add(stream)
+    return stream not in _NO_TERMINALS
+
+
 def shows_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR")
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
 
 def quoted(text: str, most: int = 80) -> str:

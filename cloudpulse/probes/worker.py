@@ -10,14 +10,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from cloudpulse.host.blocking import SLICE_SECONDS, is_runnable
 from cloudpulse.host.poller import Poller
-from cloudpulse.host.root import HostRoot
-from cloudpulse.host.stat import stat_of
 
 Call = Callable[[], None]
 
-# Waiting in slices keeps a pause of the whole agent from looking like a hung call.
-SLICE_SECONDS = 0.05
 BLOCKED_SLICES = 4
 # A call that is working, or waiting for a CPU on a starved machine, gets longer.
 WORKING_SLICES = 40
@@ -49,7 +46,7 @@ class Worker:
             if len(self._calls) != left:
                 left, blocked, waited = len(self._calls), 0, 0
             waited += 1
-            blocked += not self._is_runnable()
+            blocked += not is_runnable(self._thread_id)
             if blocked == BLOCKED_SLICES or waited == WORKING_SLICES:
                 return True
         return poller.has_ended
@@ -59,7 +56,3 @@ class Worker:
         while poller.rest():
             while self._calls and not poller.is_closed:
                 self._calls.popleft()()
-
-    def _is_runnable(self) -> bool:
-        stat = stat_of(HostRoot(), f"self/task/{self._thread_id}")
-        return stat is not None and stat.state == "R"

@@ -56,11 +56,14 @@ def new_files(path: Path) -> Files:
 
 def default_files(who: str = "") -> Files:
     """New and dated, in the state folder or, where that cannot be written, in a temporary one."""
-    name = f"cloudpulse-{datetime.now():%Y%m%d-%H%M%S}{'-' * bool(who)}{who}.csv"
     try:
-        return new_files(state_folder() / name)
+        return new_files(state_folder() / _dated_name(who))
     except CloudPulseError:
-        return new_files(_temporary_folder() / name)
+        return temporary_files(who)
+
+
+def temporary_files(who: str = "") -> Files:
+    return new_files(_temporary_folder() / _dated_name(who))
 
 
 def state_folder() -> Path:
@@ -76,6 +79,10 @@ def made(folder: Path) -> Path:
     except OSError as error:
         raise CloudPulseError(f"Cannot make {folder}: {error.strerror}. Name a place with -o.") from None
     return folder
+
+
+def _dated_name(who: str) -> str:
+    return f"cloudpulse-{datetime.now():%Y%m%d-%H%M%S}{'-' * bool(who)}{who}.csv"
 
 
 def _temporary_folder() -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from cloudpulse.model.cause import Cause, CauseId, Fix
 from cloudpulse.model.ending import Ending
 from cloudpulse.model.episode import Kind
 from cloudpulse.model.report import Incident, ProgressSummary, RankSummary, Report
-from cloudpulse.model.text import duration, printable, shows_colour
+from cloudpulse.model.text import duration, is_terminal, printable, shows_colour
 from cloudpulse.report import answer, budget, measures, ranks, wording
 from cloudpulse.report.chart import ASCII_BLOCKS, BLOCKS, CHART_MARGIN, chart, narrowed
 from cloudpulse.report.gpus import gpu_line
@@ -39,7 +40,7 @@ def _unbroken(code: re.Match[str]) -> str:
 def _terminal_size() -> tuple[int, int]:
     """As shutil finds it. That module would bring three compressors into the agent."""
     try:
-        measured = tuple(os.get_terminal_size(1))
+        measured = tuple(os.get_terminal_size(1)) if sys.stdout and is_terminal(sys.stdout) else (0, 0)
     except OSError:
         measured = (0, 0)
     stated = (os.environ.get(name, "").strip() for name in ("COLUMNS", "LINES"))

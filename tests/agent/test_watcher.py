@@ -22,6 +22,8 @@ from cloudpulse.model.cause import CauseId
 from cloudpulse.model.episode import Event, Kind
 from cloudpulse.model.run import Sample
 from cloudpulse.model.signals import ASIDE
+from cloudpulse.recording.append_file import AppendFile
+from cloudpulse.recording.scribe import Scribe
 from cloudpulse.recording.writer import Recorder
 from cloudpulse.report.wording import headline
 from tests.simulated import HEALTHY, QUOTA, cloudpulse, report_of, write_recording
@@ -101,7 +103,7 @@ def watch(tmp_path):
             texts = texts(job.started) if callable(texts) else texts
             rig = Rig(texts, log, job.started, attach_at, signals, later or {})
             recorder = Recorder.create(tmp_path / "log.csv", [ASIDE, *signals])
-            Watcher(job, rig, Follower(job), recorder, [rig], **options).run(rig)
+            Watcher(job, rig, Follower(job), Scribe(recorder), [rig], **options).run(rig)
         rig.report, rig.rows = report_of(recorder.path), pd.read_csv(recorder.path)
         rig.kinds = [incident["kind"] for incident in rig.report["incidents"]]
         return rig
@@ -261,6 +263,22 @@ def test_a_stall_on_a_dead_mount_is_told_though_the_log_is_on_it_too(watch, monk
     assert 70 <= told_at < 90
     assert len(rig.rows) >= 180
     assert "output hangs" in str(rig.report["warnings"])
+
+
+def test_a_stall_is_told_while_the_recording_hangs_and_no_row_is_lost(watch, monkeypatch):
+    write, told, answers, waits = AppendFile.write, Rig.told, threading.Event(), []
+
+    def texts():
+        yield from training((60, 22))
+        monkeypatch.setattr(
+            AppendFile, "write", lambda *given: (waits.append(answers.wait(20)), write(*given))
+        )
+        yield from [""] * 90
+
+    monkeypatch.setattr(Rig, "told", lambda *news: (told(*news), answers.set()))
+    rig = watch(texts())
+    assert waits and all(waits)
+    assert (rig.story, rig.kinds, rig.rows.job_cpu_cores.count()) == (STALL_STORY, ["stall"], 150)
 
 
 def test_a_log_that_is_slow_to_answer_is_no_stall_and_costs_no_steps(watch, monkeypatch):

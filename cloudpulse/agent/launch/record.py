@@ -23,6 +23,7 @@ from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.records import Launch, Record
 from cloudpulse.model.text import printable
 from cloudpulse.probes.sampler import Sampler
+from cloudpulse.recording.scribe import Scribe
 from cloudpulse.recording.writer import Recorder
 
 
@@ -58,7 +59,8 @@ def record(
         return None
     suggest_watching(job.pid)
     sampler = Sampler(job)
-    recorder, obstacle = _open_somewhere(settings, job, sampler.columns, command)
+    opened, obstacle = _open_somewhere(settings, job, sampler.columns, command)
+    recorder = Scribe(opened)
     if obstacle:
         say(printable(obstacle))
     elif recorder.path != settings.output:

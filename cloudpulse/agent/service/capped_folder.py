@@ -69,12 +69,12 @@ class CappedFolder:
     def part_bytes(self) -> int:
         return self.cap_bytes // (PARTS_IN_CAP * max(self._jobs[0], 1))
 
+    def is_due(self, watched: Collection[int]) -> bool:
+        return time.monotonic() >= self._measure_at or len(watched) != self._jobs[0]
+
     def make_room(self, watched: Collection[int]) -> None:
         """The oldest go first, but those with an incident go last, and so does the past that the next one needs."""
-        is_due = time.monotonic() >= self._measure_at or len(watched) != self._jobs[0]
         self._jobs[0] = len(watched)
-        if not is_due:
-            return
         parts = self.parts()
         room = self.cap_bytes * (1 - SPARE_SHARE) - sum(size_of(part.path) for part in parts)
         latest = {each for pid in watched for each in [part for part in parts if part.pid == pid][-2:]}
@@ -110,8 +110,8 @@ class PartsRecorder(Recorder):
         self._open: Recorder | None = None
         self._notes: dict[str, Record] = {}
         self._waiting: deque[tuple[float, Mapping[str, float]]] = deque(maxlen=MOST_WAITING_ROWS)
-        self._begin_part()
-        self._untold = None if self._open else f"Cannot write in {folder.path}. Recording begins when it can."
+        self._untold: str | None = None
+        self._is_eventful = False
 
     @property
     def path(self) -> Path:
@@ -125,18 +125,19 @@ class PartsRecorder(Recorder):
         return [*dict.fromkeys([*earlier, *filter(Path.exists, self._paths), self.path])]
 
     def keep_longest(self) -> None:
-        """Something has happened in this part, or at the end of the one before."""
-        for path in filter(Path.exists, self._paths[-2:]):
-            with suppress(OSError):
-                os.close(os.open(_mark_of(path), os.O_CREAT | os.O_EXCL, 0o644))
+        """Something has happened in this part, or at the end of the one before. Any thread may say so."""
+        self._is_eventful = True
 
     def news(self) -> str | None:
         untold, self._untold = self._untold, None
         return untold or (self._open.news() if self._open else None)
 
     def write(self, time: float, values: Mapping[str, float]) -> None:
+        self._mark()
         if self._open is None or size_of(self.path) >= self._folder.part_bytes:
             self._begin_part()
+        if not (self._open or self._waiting):
+            self._untold = f"Cannot write in {self._folder.path}. Recording begins when it can."
         self.has_lost_rows |= len(self._waiting) == MOST_WAITING_ROWS
         self._waiting.append((time, values))
         while self._open and self._waiting:
@@ -149,8 +150,16 @@ class PartsRecorder(Recorder):
             self._open.note(record)
 
     def close(self) -> None:
+        self._mark()
         if self._open:
             self._open.close()
+
+    def _mark(self) -> None:
+        if self._is_eventful:
+            self._is_eventful = False
+            for path in filter(Path.exists, self._paths[-2:]):
+                with suppress(OSError):
+                    os.close(os.open(_mark_of(path), os.O_CREAT | os.O_EXCL, 0o644))
 
     def _begin_part(self) -> None:
         number = f"-part{len(self._paths) + 1}" if self._paths else ""

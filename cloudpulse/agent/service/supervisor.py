@@ -28,6 +28,7 @@ from cloudpulse.export.alerts.listener import AlertExport
 from cloudpulse.export.label import Label
 from cloudpulse.export.listener import Listener
 from cloudpulse.export.sender import Undelivered
+from cloudpulse.host.blocking import Blocked, unless_blocked
 from cloudpulse.host.job import Job
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model.errors import CloudPulseError
@@ -127,7 +128,10 @@ class Service:
         self._is_looking = True
         try:
             self._found += self._finder.look({pid: child.found for pid, child in children.items()})
-            self._folder.make_room([pid for pid, child in children.items() if child.row])
+            recorded = [pid for pid, child in children.items() if child.row]
+            if self._folder.is_due(recorded):
+                with suppress(Blocked):
+                    unless_blocked(self._folder, partial(self._folder.make_room, recorded), LOOK_EVERY_S)
         except Exception as error:  # noqa: BLE001 - the jobs in hand are still watched
             self._say(f"The search for jobs failed, and goes on: {error!r}")
         self._is_looking = False

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 import pytest
 
 from cloudpulse.agent.alert_log import AlertLog
-from cloudpulse.agent.service import capped_folder
 from cloudpulse.agent.service.capped_folder import CappedFolder, PartsRecorder
 from cloudpulse.agent.session import Settings
 from cloudpulse.cli.live import closing_report
@@ -15,11 +14,6 @@ from cloudpulse.recording.writer import Recorder
 from tests.export.rows import simulated_rows
 
 START = 1.7e9
-
-
-@pytest.fixture(autouse=True)
-def measured_at_each_look(monkeypatch):
-    monkeypatch.setattr(capped_folder, "LONGEST_UNMEASURED_S", 0.0)
 
 
 def begin(folder, pid, started=START):
