@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 import threading
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cloudpulse.host.files import read_regular
 from cloudpulse.model.budget import Phase
 from cloudpulse.model.records import Call, Switch
 
@@ -104,16 +104,11 @@ class Sources:
     def _read(self, home: str, file: str) -> str:
         path = f"{home}/root{file}" if file.startswith("/") else f"{home}/cwd/{file}"
         try:
-            found = os.stat(path)
-            is_as_loaded = found.st_mtime <= self._started + WRITTEN_WITHIN_SECONDS
-            if not (file.endswith(".py") and stat.S_ISREG(found.st_mode) and is_as_loaded):
+            if not file.endswith(".py") or os.stat(path).st_mtime > self._started + WRITTEN_WITHIN_SECONDS:
                 return ""
-            with open(
-                os.open(path, os.O_RDONLY | os.O_NONBLOCK), encoding="utf-8", errors="replace"
-            ) as source:
-                return source.read(LARGEST_FILE)
         except OSError:
             return ""
+        return b"\n".join(read_regular(path, LARGEST_FILE).splitlines()).decode(errors="replace")
 
 
 def tags_in(source: str, lines: list[int]) -> dict[int, Tags]:
