@@ -7,7 +7,7 @@ from enum import IntEnum
 from cloudpulse.attach.destinations import Destinations, Medium
 from cloudpulse.attach.files.job_files import JobFiles
 from cloudpulse.attach.files.metrics_files import MetricsFiles
-from cloudpulse.attach.files.named_log import NamedLog
+from cloudpulse.attach.files.named_log import named_log
 from cloudpulse.attach.output import Finder, Output
 from cloudpulse.attach.strangers import Strangers
 from cloudpulse.host.job import Job
@@ -35,7 +35,7 @@ class Routes:
         self._finders: list[tuple[Tier, Finder]]
         self._lacks_last_resorts = self._lacks_keepers = False
         if log is not None:
-            self._finders = [(Tier.WRITTEN, NamedLog(job, log, pattern))]
+            self._finders = [(Tier.WRITTEN, named_log(job, log, pattern))]
             return
         self._destinations = ends = Destinations(job)
         self._strangers = Strangers(job, ends, pattern)

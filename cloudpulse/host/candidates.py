@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cloudpulse.host import slurm
+from cloudpulse.host.blocking import Blocked, unless_blocked
 from cloudpulse.host.command import (
     LAUNCHER,
     PYTHON,
@@ -28,11 +29,12 @@ from cloudpulse.host.command import (
     write_calls,
 )
 from cloudpulse.host.files import read_regular
+from cloudpulse.host.memory_lock import is_stuck, locked_text
 from cloudpulse.host.pod_log import pod_log
 from cloudpulse.host.rights import own_command
 from cloudpulse.host.root import HostRoot
 from cloudpulse.host.site import site_of
-from cloudpulse.host.stat import Stat, stat_of
+from cloudpulse.host.stat import KTHREADD, Stat, stat_of
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.options import options_text
 from cloudpulse.model.text import printable
@@ -43,6 +45,8 @@ MAX_LISTED = 10
 # The end of a log, and how long ago it may have been written to count as going on.
 TAIL_BYTES = 2048
 FRESH_SECONDS = 300
+# It may lie on a dead mount.
+OUTPUT_PATIENCE_S = 1.0
 # A notebook left open has torch loaded and the GPU open too, so that counts only where nothing shows more.
 OBVIOUS_SCORE = 3
 LIKELY_SCORE = 2
@@ -161,8 +165,12 @@ def pick_job(root: HostRoot) -> int:
 
 def look_at(root: HostRoot, pid: int, before: ProcessLook | None = None) -> ProcessLook | None:
     """None if it has ended, or is one of the kernel's threads."""
-    if not ((command := command_line(root, pid)) and (now := stat_of(root, pid))):
+    if not (now := stat_of(root, pid)) or (KTHREADD in (pid, now.parent) and not now.resident_pages):
         return None
+    command = command_line(root, pid)
+    if not (command or is_stuck(root, pid)):
+        return None
+    command = command or (before.command.split() if before else [now.name])
     # A job that sets its own title is still Python.
     programs = command[0], root.link(f"proc/{pid}/exe")
     is_python = any(PYTHON.match(os.path.basename(path)) for path in programs)
@@ -232,12 +240,19 @@ def _gather_tasks(root: HostRoot, trees: dict[int, list[int]], processes: Mappin
 def judge(root: HostRoot, head: int, members: list[int], processes: Mapping[int, ProcessLook]) -> Candidate:
     name = processes[head].name
     cores = sum(processes[pid].cpu_cores for pid in members)
-    maps = (root.text(f"proc/{pid}/maps") for pid in members)
+    maps = (locked_text(root, pid, "maps") for pid in members)
     library = next((found[1].lstrip("_") for text in maps if (found := _LIBRARY.search(text))), None)
     has_gpu = any(_has_gpu_open(root, pid) for pid in members)
     # A pod's log is all its processes', so it speaks only for those at work.
     logs = filter(None, (pod_log(root, pid) for pid in members if processes[pid].cpu_cores))
-    prints_progress = any(_prints_progress(root, pid) for pid in members) or any(map(_shows_progress, logs))
+    try:
+        prints_progress = unless_blocked(
+            (root.directory, head, "output"),
+            lambda: any(_prints_progress(root, pid) for pid in members) or any(map(_shows_progress, logs)),
+            OUTPUT_PATIENCE_S,
+        )
+    except Blocked:
+        prints_progress = False
     keeps_printing = any(processes[pid].has_written and _is_watched(root, pid) for pid in members)
     is_named = any(_is_named_for_training(processes[pid]) for pid in members)
     signs = [
@@ -245,6 +260,7 @@ def judge(root: HostRoot, head: int, members: list[int], processes: Mapping[int,
         (2, "keeps printing", keeps_printing),
         (3, "a launcher of ranks", bool(LAUNCHER.match(name))),
         (2, "named for training", is_named),
+        (2, "stuck in the kernel", any(is_stuck(root, pid) for pid in members)),
         (1, f"{library} loaded", library is not None),
         (1, "GPU open", has_gpu),
         (2 if library or has_gpu else 1, "busy", cores >= BUSY_CORES),

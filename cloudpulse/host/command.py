@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from cloudpulse.host.memory_lock import locked_text
 from cloudpulse.host.root import HostRoot
 from cloudpulse.host.stat import stat_of
 from cloudpulse.model.options import options_in
@@ -55,7 +56,7 @@ def process_name(root: HostRoot, pid: int) -> str:
 
 
 def command_line(root: HostRoot, pid: int) -> list[str]:
-    return [word for word in root.text(f"proc/{pid}/cmdline").split("\0") if word]
+    return [word for word in locked_text(root, pid, "cmdline").split("\0") if word]
 
 
 def is_named_python(root: HostRoot, pid: int) -> bool:
@@ -64,7 +65,7 @@ def is_named_python(root: HostRoot, pid: int) -> bool:
 
 def environment(root: HostRoot, pid: int) -> dict[str, str]:
     """As it was at the process's start. It holds secrets: take what is needed and keep no more."""
-    pairs = (entry.partition("=") for entry in root.text(f"proc/{pid}/environ").split("\0"))
+    pairs = (entry.partition("=") for entry in locked_text(root, pid, "environ").split("\0"))
     return {key: value for key, _, value in pairs}
 
 

@@ -10,8 +10,9 @@ import os
 import re
 from typing import NamedTuple
 
+from cloudpulse.host.memory_lock import is_stuck, read_locked
 from cloudpulse.host.pyspy import is_interpreter
-from cloudpulse.host.root import Gone, HostRoot, ours
+from cloudpulse.host.root import Gone, GoneForNow, HostRoot, ours
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 # A page map entry is 8 bytes, and the top bit of its last says "present".
@@ -60,6 +61,8 @@ class Pages:
         self._root = root
         self._pid = pid
         self._descriptors: list[int] = []
+        if is_stuck(root, pid):
+            raise GoneForNow(f"Process {pid} is stuck in the kernel.")
         for name in ("mem", "pagemap"):
             path = root.path(f"proc/{pid}/{name}")
             try:
@@ -69,7 +72,7 @@ class Pages:
                 raise ours(error, path) from None
 
     def layout(self) -> MemoryMap:
-        return parse_maps(self._root.read(f"proc/{self._pid}/maps"))
+        return parse_maps(read_locked(self._root, self._pid, "maps"))
 
     def resident(self, start: int, size: int) -> list[range]:
         """The parts that are in RAM. Raises Gone once the process has ended."""

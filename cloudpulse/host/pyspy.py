@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple, TypeVar
 
 from cloudpulse.host.lifeline import kill_on_hangup
+from cloudpulse.host.memory_lock import read_locked
 from cloudpulse.host.root import Forbidden, Gone, HostRoot
 from cloudpulse.model.errors import Unavailable
 
@@ -49,7 +50,7 @@ def is_interpreter(path: str) -> bool:
 
 def runs_python(root: HostRoot, pid: int) -> bool:
     """Raises Gone or Forbidden."""
-    return is_interpreter(root.readlink(f"proc/{pid}/exe")) or "/libpython3" in root.read(f"proc/{pid}/maps")
+    return is_interpreter(root.readlink(f"proc/{pid}/exe")) or "/libpython3" in read_locked(root, pid, "maps")
 
 
 def binary() -> str:

@@ -22,6 +22,7 @@ from cloudpulse.host.command import (
     script_name,
 )
 from cloudpulse.host.job import Job, RankPlace, RankProcess
+from cloudpulse.host.memory_lock import is_stuck
 from cloudpulse.host.processes import Process
 from cloudpulse.host.ration import Ration
 
@@ -139,7 +140,6 @@ class RankFinder:
             seen = self._seen[pid] = _Member((process.birth, process.name))
         if seen.looks == LOOKS or process.name == WORKER_NAME:
             return False
-        seen.looks += 1
         seen.may_be_rank = not (is_bystander(root, pid) or is_service(root, pid))
         if seen.may_be_rank:
             seen.is_python, seen.script = is_named_python(root, pid), script_name(command_line(root, pid))
@@ -147,6 +147,7 @@ class RankFinder:
             seen.numbers = {
                 name: int(value) for name, value in values if value.isdecimal() and len(value) < 10
             }
+        seen.looks += not is_stuck(root, pid)
         return True
 
     def _by_variables(self, scheme: Scheme, pids: list[int]) -> dict[int, RankPlace]:

@@ -11,6 +11,8 @@ from cloudpulse.model.errors import Unavailable
 from cloudpulse.model.units import MB
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+# The parent of the kernel's own threads, except in a container.
+KTHREADD = 2
 
 PAGES_A_MB = MB / resource.getpagesize()
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from cloudpulse.host.command import is_bystander, job_command, process_name, script_name, script_options
+from cloudpulse.host.memory_lock import describe_stuck, is_stuck, read_locked
 from cloudpulse.host.poller import Poller
 from cloudpulse.host.root import Forbidden, Gone
 from cloudpulse.host.site import site_of
@@ -70,6 +71,7 @@ class Command(JobProbe):
 
     _looked_at: int | None = None
     _told: JobFacts | None = None
+    _has_told_stuck = False
     # The process whose packages are listed, which may lie on a slow network disk.
     _listed: tuple[int, str] | None = None
     _listing: Poller[Installed] | None = None
@@ -77,16 +79,21 @@ class Command(JobProbe):
 
     def read(self, draft: Draft) -> Values:
         pid, facts = self.job.stepper, self._told
+        if not self._has_told_stuck and (
+            stuck := [each for each in self.job.members if is_stuck(self.root, each)]
+        ):
+            self._has_told_stuck = True
+            draft.notice("stuck", describe_stuck(self.root, stuck[0]))
         # A launcher or a shell outlives the script that took the steps, and does not become the job.
         if self._looked_at and pid != self._looked_at and is_bystander(self.root, pid):
             pid = self._looked_at
         elif pid != self._looked_at or draft.time - self.job.started <= YOUNG_SECONDS:
-            self._looked_at = pid
             facts = self._facts(pid, draft)
+            self._looked_at = None if is_stuck(self.root, pid) else pid
         if facts is None:
             return {}
         # Never in the first sample, which has enough to do.
-        if self._told and self._listed != (pid, facts.name):
+        if self._told and self._looked_at and self._listed != (pid, facts.name):
             self._listed, self._installed = (pid, facts.name), None
             self._listing = Poller("packages", lambda _: [installed_for(self.root, pid)])
         found = self._installed = next(self._listing.take(), self._installed) if self._listing else None
@@ -104,7 +111,7 @@ class Command(JobProbe):
             return self._told  # It is ending.
         name = name or printable(process_name(self.root, pid) or "job")
         try:
-            pairs = (entry.partition("=") for entry in self.root.read(f"proc/{pid}/environ").split("\0"))
+            pairs = (entry.partition("=") for entry in read_locked(self.root, pid, "environ").split("\0"))
             environment = allowed({key: value for key, _, value in pairs})
         except Forbidden:
             draft.notice_foreign_job()

@@ -19,6 +19,7 @@ from cloudpulse.host.candidates import (
     trees_of,
 )
 from cloudpulse.host.command import MAX_ANCESTORS, SHELL, command_line, lineage
+from cloudpulse.host.memory_lock import is_stuck
 from cloudpulse.host.own_command_line import ALERTING_RUN
 from cloudpulse.host.root import HostRoot
 from cloudpulse.host.stat import stat_of
@@ -63,6 +64,7 @@ class _Tracked:
     # The watched job that it is part of.
     owner: int | None = None
     has_started_jobs: bool = False
+    was_stuck: bool = False
     failures: int = 0
     rests_until: float = 0.0
 
@@ -144,6 +146,9 @@ class JobFinder:
         seen.process = now = look_at(self._root, pid, before)
         if now is None:
             return False
+        if is_stuck(self._root, pid) and not (seen.was_stuck or is_watched):
+            seen.was_stuck = True
+            self._say(f"Pid {pid} ({now.name}) is stuck in the kernel, and its command line cannot be read.")
         # A process that shows its progress in its title is no new one for that.
         if before is None or now.command != before.command:
             seen.looks = seen.looks if before and now.name == before.name else 1

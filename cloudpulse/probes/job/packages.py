@@ -10,6 +10,7 @@ from itertools import islice
 
 from cloudpulse.host.command import PYTHON, command_line, environment, python_arguments
 from cloudpulse.host.files import read_regular
+from cloudpulse.host.memory_lock import locked_text
 from cloudpulse.host.root import HostRoot
 
 # Far more than any real environment has, so that a folder of another kind cannot swell the sidecar.
@@ -52,7 +53,7 @@ class _Interpreter:
         self._proc = root.path(f"proc/{pid}")
         self._command = command_line(root, pid)
         self._variables = environment(root, pid)
-        self._maps = root.text(f"proc/{pid}/maps")
+        self._maps = locked_text(root, pid, "maps")
         self._exe, self._cwd = (
             root.link(f"proc/{pid}/{name}").removesuffix(" (deleted)") for name in ("exe", "cwd")
         )

@@ -9,12 +9,10 @@ from __future__ import annotations
 from cloudpulse.host.command import command_line
 from cloudpulse.host.root import HostRoot
 from cloudpulse.host.site import tenant_of
+from cloudpulse.host.stat import KTHREADD
 from cloudpulse.model.errors import Unavailable
 from cloudpulse.model.records import Rival
 from cloudpulse.probes.cgroup.folders import locate
-
-# The parent of every kernel thread.
-KTHREADD = 2
 
 
 class Rivals:

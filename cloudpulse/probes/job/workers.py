@@ -13,6 +13,7 @@ from cloudpulse.host.command import (
     nanoseconds_run,
     process_name,
 )
+from cloudpulse.host.memory_lock import is_stuck
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model import signals
 from cloudpulse.probes.probe import Draft, JobProbe, Values
@@ -58,7 +59,10 @@ class Workers(JobProbe):
 
     def _look(self, pid: int) -> _Known:
         known = self._known.get(pid, _Known())
-        return known if known.looks == LOOKS else _Known(known.looks + 1, is_service(self.root, pid))
+        if known.looks == LOOKS:
+            return known
+        serves = is_service(self.root, pid)
+        return known if is_stuck(self.root, pid) else _Known(known.looks + 1, serves)
 
 
 def in_use(root: HostRoot, workers: list[int]) -> list[int]:
@@ -81,6 +85,8 @@ def loader_workers(root: HostRoot, stepper: int, pids: list[int]) -> list[int]:
 
     def is_worker(pid: int) -> bool:
         command = command_line(root, pid)
-        return command == own_command or any(part in " ".join(command) for part in WORKER_COMMANDS)
+        return (command and command == own_command) or any(
+            part in " ".join(command) for part in WORKER_COMMANDS
+        )
 
     return [pid for pid in under if is_worker(pid) and not is_service(root, pid)]
