@@ -9,6 +9,7 @@ from __future__ import annotations
 from functools import cache
 
 from cloudpulse.model import signals
+from cloudpulse.model.ranks import split_column
 
 # Short enough to see a job's memory fill, or its workers change.
 MOST_RESTING_ROWS = 4
@@ -19,6 +20,7 @@ _OWN_ROW_ONLY = frozenset({*signals.PROGRESS_COLUMNS, *signals.STEP_COLUMNS, sig
 
 @cache
 def holds(column: str) -> bool:
-    """The main thread never rests, and a count of events would be multiplied."""
+    """Main threads never rest, and a count of events would be multiplied."""
+    _, column = split_column(column)
     is_a_count = signals.device_of(signals.GPU_XID_ERRORS, column) is not None
     return not (column.startswith("main_") or column in _OWN_ROW_ONLY or is_a_count)

@@ -19,6 +19,7 @@ from cloudpulse.probes.files import OpenFiles
 
 if TYPE_CHECKING:
     from cloudpulse.probes.job.totals import Tree
+    from cloudpulse.probes.ranks import MainThreads
 
 # A column's value, or None where it was not measured.
 Values = Mapping[str, float | None]
@@ -48,9 +49,10 @@ class Draft:
     urgent: bool = False
     # Stacks a second, for as long as they are wanted without a break. At 0 they come in rare rounds.
     stack_rate: int = 0
-    # Only the probes that never rest are read, unless the main thread's finds cause to wake the others.
+    # Only the probes that never rest are read, unless a main thread's finds cause to wake the others.
     is_resting: bool = False
     values: dict[str, float] = field(default_factory=dict)
+    main_threads: MainThreads | None = None
     cpu_times: Mapping[int, CpuTime] = field(default_factory=dict)
     # Processes and threads started on the machine since boot.
     forks: int | None = None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from cloudpulse.diagnose.job_gpus import CONTEXT_MB
@@ -31,17 +30,49 @@ from cloudpulse.probes.machine.others import Others
 from cloudpulse.probes.probe import Draft, JobProbe, Probe, Values
 
 # In the order of their needs.
-OF_EVERY_RANK: tuple[type[Probe], ...] = (MainThread, TreeTotals, Workers, Others, LimitChanges)
+OF_EVERY_RANK: tuple[type[Probe], ...] = (TreeTotals, Workers, Others, LimitChanges)
 OF_A_CGROUP: tuple[type[Probe], ...] = (CgroupCpu, CgroupMemory, CgroupIo, CgroupFreezer)
 WITH_A_CGROUP = (*OF_EVERY_RANK[:-1], *OF_A_CGROUP, OF_EVERY_RANK[-1])
 # Slurm gives each task a cgroup, and sets its limits further up.
 SLURM_TASK = re.compile(r"/task_\d+$", re.MULTILINE)
-# For all ranks together.
-MAX_OPEN_FILES = 128
+# For all ranks together, in each of the two probes.
+MAX_OPEN_FILES = 96
+
+
+class MainThreads(JobProbe):
+    """Ranks wait for each other, so one main thread does not speak for all. Any of them can end a rest."""
+
+    leaves = ("main_threads",)
+    rests = False
+
+    def __init__(self, root: HostRoot, job: Job) -> None:
+        super().__init__(root, job)
+        self.files = OpenFiles(root, MAX_OPEN_FILES)
+        self._probes: dict[RankProcess, MainThread] = {}
+        self._values: dict[RankProcess, dict[str, float]] = {}
+
+    def read(self, draft: Draft) -> Values:
+        ranks = self.job.ranks.values()
+        self._probes = {rank: self._probes[rank] for rank in ranks if rank in self._probes}
+        self._values, draft.main_threads = {}, self
+        return {
+            rank_column(rank.rank, name): value
+            for rank in ranks
+            for name, value in self.of(rank, draft).items()
+        }
+
+    def of(self, rank: RankProcess, draft: Draft) -> dict[str, float]:
+        """In this sample. A rank that has only just been found is read now."""
+        if rank not in self._probes:
+            self._probes[rank] = MainThread(self.root, rank)
+            self._probes[rank].files = self.files
+        if rank not in self._values:
+            self._values[rank] = _measured(self._probes[rank], draft)
+        return self._values[rank]
 
 
 class Ranks(JobProbe):
-    needs = ("tree", "cpu_times", "limits", "gpu_memory", signals.OTHERS_CPU)
+    needs = ("main_threads", "tree", "cpu_times", "limits", "gpu_memory", signals.OTHERS_CPU)
 
     def __init__(self, root: HostRoot, job: Job) -> None:
         super().__init__(root, job)
@@ -74,16 +105,15 @@ class Ranks(JobProbe):
             self._probes[rank] = {}
             whole.records.append(self._facts(rank, whole.time))
         limits = {} if self._cgroups_differ else dict(whole.limits)
-        draft = replace(whole, records=deque(), values={}, limits=limits)
+        main = dict(whole.main_threads.of(rank, whole)) if whole.main_threads else {}
+        draft = replace(whole, records=deque(), values=main, limits=limits)
         draft.job_pids, draft.job_cpus, draft.job_cpu_seconds = (), frozenset(), None
         probes = self._probes[rank]
         for kind in WITH_A_CGROUP if self._cgroups_differ else OF_EVERY_RANK:
             if kind not in probes:
                 probes[kind] = kind(self.root, rank)
                 probes[kind].files = self.files
-            with suppress(Unavailable):  # The whole job's probe of that kind says why.
-                values = probes[kind].read(draft)
-                draft.values.update((name, value) for name, value in values.items() if value is not None)
+            draft.values |= _measured(probes[kind], draft)
         return draft
 
     def _facts(self, rank: RankProcess, time: float) -> RankFacts:
@@ -96,6 +126,13 @@ class Ranks(JobProbe):
         variables[names[3]] = told.get(names[3]) or variables[names[3]]
         name = job_name(self.root, rank.pid)
         return RankFacts(time, rank.rank, rank.pid, *numbers[1:], name, rank.started, variables)
+
+
+def _measured(probe: Probe, draft: Draft) -> dict[str, float]:
+    try:
+        return {name: value for name, value in probe.read(draft).items() if value is not None}
+    except Unavailable:
+        return {}  # The whole job's probe of that kind says why.
 
 
 def _leave_out_peers(own: Draft, whole: Draft, peers: list[Draft]) -> None:

@@ -127,8 +127,8 @@ class Sampler:
         self._sources = []
 
     def _is_settled(self, row: Mapping[str, float]) -> bool:
-        """Ranks wait for each other, so one main thread does not speak for all. Short-lived workers would go unseen."""
-        if not self._job or self._job.ranks or row.get(signals.WORKER_STARTS) != 0:
+        """Short-lived workers would go unseen in a rest."""
+        if not self._job or row.get(signals.WORKER_STARTS) != 0:
             return False
         has_room = row.get(signals.MEM_AVAILABLE, 0.0) > (1 - ROOMY) * row.get(signals.MEM_TOTAL, 0.0)
         return has_room and row.get(signals.CGROUP_ANON, 0.0) < ROOMY * row.get(

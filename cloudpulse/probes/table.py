@@ -1,6 +1,6 @@
 """Every probe, under the name of its source. They run in this order, as far as their `needs` allow.
 
-The main thread comes first, since it may end the others' rest. The CPU counters follow close together, since some
+The main threads come first, since they may end the others' rest. The CPU counters follow close together, since some
 signals are their differences. Probes that share a name share one notice.
 """
 
@@ -31,13 +31,14 @@ from cloudpulse.probes.machine.others import Others
 from cloudpulse.probes.machine.pressure import Pressure
 from cloudpulse.probes.machine.rdma import Rdma
 from cloudpulse.probes.probe import Probe
-from cloudpulse.probes.ranks import Ranks
+from cloudpulse.probes.ranks import MainThreads, Ranks
 from cloudpulse.probes.stacks.sampling import Stacks
 
 Table = Sequence[tuple[str, type[Probe]]]
 
 LINUX: Table = (
     ("main thread", MainThread),
+    ("ranks", MainThreads),
     ("cpu", Cpu),
     ("job", JobTree),
     ("job", Workers),

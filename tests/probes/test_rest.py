@@ -10,11 +10,13 @@ from pytest import approx
 from cloudpulse.agent.loop import observe
 from cloudpulse.agent.pace import Pace, Tick
 from cloudpulse.model import signals as s
+from cloudpulse.model.rest import holds
 from cloudpulse.model.run import Sample
 from cloudpulse.probes.files import OpenFiles
 from cloudpulse.recording.reader import read_recording
 from cloudpulse.recording.writer import Recorder
 from tests.host.machine import JOB
+from tests.probes.test_rank_finding import start, torch
 
 RESTING = {s.MAIN_STOPPED: 0.0, s.MAIN_CPU: 1.0}
 FULL = {**RESTING, s.CPU_COUNT: 2.0, s.MEM_TOTAL: 1000.0}
@@ -50,6 +52,28 @@ def test_a_reading_after_a_rest_is_the_mean_over_it_and_the_main_thread_never_re
 
 def test_a_change_in_the_main_thread_ends_the_rest_in_the_same_sample(machine):
     assert full(watch(machine, [0.9, 0.9, 0.3, 0.3, 0.3])) == "#.##."
+
+
+@pytest.mark.parametrize(
+    ("last_rank", "whole"),
+    [([0.5] * 7, "#....#."), ([0.5, 0.5, 0.9, 0.9, 0.9], "#.##."), ([0.5, 0.5, 0.0, 0.0, 0.0], "#.##.")],
+    ids=["well", "straggles", "hangs"],
+)
+def test_ranks_rest_too_until_any_one_of_them_changes(machine, last_rank, whole):
+    machine.write("proc/meminfo", "MemTotal: 1000 kB\nMemAvailable: 800 kB")
+    start(machine, JOB, 1, "torchrun")
+    for rank in (0, 1):
+        start(machine, 200 + rank, JOB, **torch(rank))
+    machine.start()
+    rows = []
+    for second, used in enumerate(np.cumsum([0.5, 0.5, *last_rank]), start=1):
+        machine.process(200, JOB, birth=200, cpu=0.5 * second)
+        machine.process(201, JOB, birth=201, cpu=float(used))
+        rows.append(machine.sample(may_rest=second > 3).values)
+    assert full(rows[2:]) == whole
+    assert [row["rank1_main_cpu_cores"] for row in rows[2:]] == approx(last_rank)
+    assert all(("rank1_job_cpu_cores" in row) == (s.JOB_CPU in row) for row in rows)
+    assert (holds("rank1_job_cpu_cores"), holds("rank1_main_cpu_cores")) == (True, False)
 
 
 @pytest.mark.parametrize("why", [{"available_kb": 200}, {"may_rest": False}])
