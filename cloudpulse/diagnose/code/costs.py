@@ -11,10 +11,12 @@ from itertools import chain
 from cloudpulse.diagnose.budget import gpu_waits_in, phases_in, uses_a_gpu
 from cloudpulse.diagnose.chores import OTHER, TRANSFERS, Beside, Chore, chore_of, fits
 from cloudpulse.diagnose.samples import StackCounts, import_in, place_of
+from cloudpulse.diagnose.split import wall_shares
 from cloudpulse.diagnose.stretch import Stretch
 from cloudpulse.diagnose.weights import totals
 from cloudpulse.model import frames
 from cloudpulse.model.budget import Phase, Place
+from cloudpulse.model.cause import Part
 from cloudpulse.model.frames import FRAMEWORKS, WORKHORSES, Calls
 from cloudpulse.model.records import Call, Frame
 
@@ -106,6 +108,7 @@ class Loop:
         self._samples = StackCounts.of(stretch).whole()
         self._phase_of, self._has_gpu = phases_in(stretch), uses_a_gpu(stretch)
         self._waits_for_the_gpu = gpu_waits_in(stretch)
+        self._parts = wall_shares(stretch)
         self._model = self._samples.only(
             lambda calls: (
                 _runs_the_model(calls) and (not (chore := chore_of(calls)) or Call.SLEEP in chore.calls)
@@ -203,9 +206,15 @@ class Loop:
             Beside.NOTHING: True,
             Beside.OTHER_WORK: has_framework or 1 - cost.share >= REAL_WORK,
             Beside.A_MODEL: has_framework or named >= REAL_WORK,
-            Beside.A_REAL_MODEL: named >= REAL_WORK,
+            Beside.A_REAL_MODEL: self._less_queueing(named) >= REAL_WORK,
             Beside.A_FRAMEWORK: has_framework and cost.share > self._room_in_the_model,
         }[cost.chore.beside]
+
+    def _less_queueing(self, share: float) -> float:
+        """A token piece of work looks like a real one while it queues for a CPU."""
+        queued = sum(self._parts.get(part, 0.0) for part in (Part.CPU_WAIT, Part.THROTTLED, Part.STOLEN))
+        awake = queued + self._parts.get(Part.RUNNING, 0.0)
+        return share - queued * share / max(awake, share) if queued else share
 
     @cached_property
     def _room_in_the_model(self) -> float:

@@ -277,6 +277,13 @@ def test_a_job_is_not_told_to_take_out_its_own_work(shares):
     assert findings_in(shares) == ()
 
 
+@pytest.mark.parametrize(("running", "queueing", "is_told"), [(0.25, 0.0, True), (0.07, 0.18, False)])
+def test_a_token_model_does_not_become_a_real_one_by_queueing_for_a_cpu(running, queueing, is_told):
+    shares = {f"{AT_40} > train.py:forward:5": 0.25, f"{LOOP}:41@sleep": 0.75}
+    found = findings_in(shares, values={**CALM, signals.MAIN_CPU: running, signals.MAIN_WAIT: queueing})
+    assert any("sleep" in each.fix.text for each in found) == is_told
+
+
 @pytest.mark.parametrize(
     "chore", ["train.py:log_stats:9@sleep", "train.py:pause:9@sleep", "train.py:tidy:9@gc"]
 )
