@@ -69,8 +69,10 @@ class Watcher:
                 now = seen.steps.time
                 if self._given_name and number == 0:
                     self._recorder.note(RunName(now, self._given_name))
-                self._tell(seen, self._record(seen))
+                self._tell(seen, self._row_of(seen))
                 vigil.see(seen)
+                # Last, so that the thread which writes does not wake to compete with this one.
+                self._record(seen)
                 if foregone := vigil.foregone_ending():
                     self._recorder.note(JobEnded(now, foregone))
             if not vigil.job_runs():
@@ -85,7 +87,7 @@ class Watcher:
         if self._follower.is_behind:  # The report needs the log's history, however short the watch.
             yield Tick(steady_clock.now(), after_gap=False)
 
-    def _record(self, seen: Observation) -> dict[str, float]:
+    def _row_of(self, seen: Observation) -> dict[str, float]:
         """Returns the row of this sample. Steps from before it may get rows of their own."""
         steps, sample, status, measured = seen
         *earlier, (_, cells) = self._cells.rows(
@@ -99,13 +101,15 @@ class Watcher:
         if self._feed.source:
             row[ASIDE] = steps.aside
         self._unwritten += [*earlier, (steps.time, row)]
+        return {**sample.values, **row}
+
+    def _record(self, seen: Observation) -> None:
         if not self._follower.is_behind or self._feed.watched >= LONGEST_HOLD_S:
             for moment, values in sorted(self._unwritten, key=lambda each: each[0]):
                 self._recorder.write(moment, values)
             self._unwritten = []
-        for record in sample.records:
+        for record in seen.sample.records:
             self._recorder.note(record)
-        return {**sample.values, **row}
 
     def _tell(self, seen: Observation, row: dict[str, float]) -> None:
         notices = (record.message for record in seen.sample.records if isinstance(record, Notice))
