@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import _ctypes
+import ctypes
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -132,7 +132,7 @@ class GpuProbe(Probe):
 
 def has_library() -> bool:
     try:
-        _ctypes.dlopen(LIBRARY)  # As ctypes.CDLL does, without the weight of that package.
+        ctypes.CDLL(LIBRARY)
     except OSError:
         return False
     return True
