@@ -22,6 +22,8 @@ SLICE_SECONDS = 0.05
 # The calls that were left behind, by what they wait for. A child has none of their threads.
 _left: dict[Hashable, Poller[Any]] = {}
 os.register_at_fork(after_in_child=_left.clear)
+# The threads that wait for a call.
+_callers: set[int] = set()
 
 
 class Blocked(GoneForNow):
@@ -39,12 +41,16 @@ def unless_blocked(subject: Hashable, call: Callable[[], Result], seconds: float
         thread_id = threading.get_native_id()
         yield call()
 
-    poller = Poller("call", work)
-    while not poller.wait(SLICE_SECONDS):
-        asleep = 0 if is_runnable(thread_id) else asleep + 1
-        if asleep * SLICE_SECONDS >= seconds:
-            _left[subject] = poller
-            raise Blocked("It does not answer.")
+    _callers.add(caller := threading.get_native_id())
+    try:
+        poller = Poller("call", work)
+        while not poller.wait(SLICE_SECONDS):
+            asleep = 0 if is_working(thread_id) else asleep + 1
+            if asleep * SLICE_SECONDS >= seconds:
+                _left[subject] = poller
+                raise Blocked("It does not answer.")
+    finally:
+        _callers.discard(caller)
     if poller.error:
         raise poller.error
     return next(poller.take())
@@ -56,7 +62,9 @@ def is_blocked(subject: Hashable) -> bool:
     return subject in _left
 
 
-def is_runnable(thread_id: int) -> bool:
-    """Of one of our own threads. It is at work, or waits for a CPU."""
+def is_working(thread_id: int) -> bool:
+    """Of one of our own threads. It runs, or waits for a CPU, or for a call that it will give up by itself."""
+    if thread_id in _callers:
+        return True
     stat = stat_of(HostRoot(), f"self/task/{thread_id}")
     return stat is not None and stat.state == "R"

@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from cloudpulse.host.blocking import SLICE_SECONDS, is_runnable
+from cloudpulse.host.blocking import SLICE_SECONDS, is_working
 from cloudpulse.host.poller import Poller
 
 Call = Callable[[], None]
@@ -46,7 +46,7 @@ class Worker:
             if len(self._calls) != left:
                 left, blocked, waited = len(self._calls), 0, 0
             waited += 1
-            blocked += not is_runnable(self._thread_id)
+            blocked += not is_working(self._thread_id)
             if blocked == BLOCKED_SLICES or waited == WORKING_SLICES:
                 return True
         return poller.has_ended

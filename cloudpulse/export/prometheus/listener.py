@@ -86,7 +86,7 @@ _Labels = tuple[tuple[str, str], ...]
 
 @lru_cache(maxsize=1024)
 def _text_of(name: str, labels: _Labels) -> tuple[str, str]:
-    """The family's head, and the series' line up to its value. Writing those is most of a scrape's cost."""
+    """The family's head, and the series' line up to its value. The library's writing of those would double our cost."""
     family = Metric(
         name.removesuffix("_total"), HELP[name], "counter" if name.endswith("_total") else "gauge"
     )
