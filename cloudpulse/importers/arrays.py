@@ -8,6 +8,9 @@ import numpy as np
 
 from cloudpulse.model.run import Floats
 
+# Even a run that slowed has this share of its rows near one pace. So many different models have not.
+MANY_ROWS, ON_PACE, WANDER = 20, 0.4, 0.2
+
 
 def interval(times: Floats) -> float:
     """The usual time between rows, or 0 for a single row."""
@@ -52,3 +55,10 @@ def per_second(totals: Floats, times: Floats) -> Floats:
 def rises_and_falls(values: Floats) -> tuple[int, int]:
     moves = np.diff(values[~np.isnan(values)])
     return int(np.count_nonzero(moves > 0)), int(np.count_nonzero(moves < 0))
+
+
+def keeps_pace(timings: Floats) -> bool:
+    timings = timings[~np.isnan(timings)]
+    if len(timings) < MANY_ROWS:
+        return False
+    return bool(np.isclose(timings, np.median(timings), rtol=WANDER).mean() >= ON_PACE)

@@ -21,7 +21,7 @@ from cloudpulse.importers.tables.csv_file import read_table
 from cloudpulse.importers.tables.json_file import read_json
 from cloudpulse.importers.tables.run import Untimed
 from cloudpulse.importers.tensorboard import read_event_folder, read_events
-from cloudpulse.importers.text_log import read_text_log
+from cloudpulse.importers.text_log import read_quoted_log, read_text_log
 from cloudpulse.importers.wandb.run import read_wandb
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.records import Records
@@ -46,7 +46,7 @@ DEEP_JSON = 100
 # Both are full of numbers that would pass for steps and times.
 SIDECAR_START = re.compile(r'\{"kind": ?"format"')
 JSON_START = re.compile(r'\s*[\[{]\s*["\[{]')
-# What people write may quote a log at any length, so that only its name tells it from one.
+# What people write may quote a few lines of a log, and then only its name tells it from one.
 WRITTEN_BY_HAND = re.compile(
     r"\.(pyi?|pyx|[ch]|cc|[ch]pp|cuh?|rs|go|java|[jt]s|lua|jl|sh|sbatch|md|rst|tex|ya?ml|toml|ini|cfg|conf|lock)$"
     r"|^(readme|changelog|licen[cs]e|metadata|pkg-info|makefile|dockerfile)(\.txt)?$",
@@ -83,7 +83,7 @@ def _read_text(source: Source, hints: Hints, path: Path) -> Run:
             f"{source.name} is a web page, not a log. Name the recording or the log itself."
         )
     if WRITTEN_BY_HAND.search(path.name) and not hints.pattern:
-        return _table_in_document(source, hints)
+        return read_quoted_log(source) or _table_in_document(source, hints)
     # A recording that a spreadsheet saved again still has its sidecar, which may say that it is too new.
     records, lost = read_sidecar(path) if path.suffix.lower() == ".csv" else ([], [])
     # The commas of a progress bar would pass for a table's.
@@ -130,8 +130,8 @@ def _read_with(read: Callable[[Source, Hints], Run | None], source: Source, hint
         return (run := read(source, hints)) and with_any_death(run, source)
     except Untimed:
         # The commas of a traceback, or of the settings before it, may pass for a table's.
-        if dead := death_alone(source):
-            return dead
+        if run := (read is read_json and read_quoted_log(source)) or death_alone(source):
+            return run
         raise
 
 

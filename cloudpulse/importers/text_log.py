@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
+from cloudpulse.importers.arrays import keeps_pace
 from cloudpulse.importers.ending import death_alone, with_ending
 from cloudpulse.importers.hints import Hints
 from cloudpulse.importers.printed import printed_columns
@@ -12,7 +15,7 @@ from cloudpulse.importers.source import Source, check_line_lengths
 from cloudpulse.model.run import Run
 from cloudpulse.steps.choose import FEW_READINGS
 from cloudpulse.steps.finished import Training, lone_count_in, training_in
-from cloudpulse.steps.mark import UNCOUNTED, Mark
+from cloudpulse.steps.mark import UNCOUNTED, Mark, Measure
 from cloudpulse.steps.text.lines import LineSplitter
 from cloudpulse.steps.text.marks import MarkReader
 from cloudpulse.steps.text.skim import Skimmer
@@ -45,10 +48,24 @@ def read_text_log(source: Source, hints: Hints) -> Run | None:
     return _run(source, log, lone) if lone else None if hints.pattern else death_alone(source)
 
 
+def read_quoted_log(source: Source) -> Run | None:
+    """In a document or in JSON, where a few steps would be an example or a setting."""
+    marks = MarkReader(None, source.stamps)
+    log = read_lines(source, marks, WholeLog(), may_skim=True)
+    if found := training_in(counter for counter in log if counter.is_counted):
+        progress = progress_of(found)
+        if keeps_pace(np.diff(progress.times) / np.diff(progress.steps).clip(min=1)):
+            return _run(source, log, found, *marks.doubts)
+    return None
+
+
 def _is_a_mention(source: Source, log: WholeLog, training: Training) -> bool:
     """Any text may have a time or a speed here and there."""
     counter = training.counter
-    is_slight = counter.rows < (2 if counter.is_counted else FEW_READINGS) and counter.mark.stamp is None
+    has_rate = any(timing.measure is Measure.RATE for timing, *_ in counter.mark.timings)
+    if counter.mark.stamp is not None or (counter.is_counted and has_rate):
+        return False
+    is_slight = counter.rows < (2 if counter.is_counted else FEW_READINGS)
     return is_slight and log.place - counter.last_place > MOST_LINES_AFTER and not death_alone(source)
 
 

@@ -14,6 +14,7 @@ from tests.importers.tables.samples import rates
 MODELS = ["resnet", "vit", "bert", "gpt", "swin", "deit", "mixer", "convnext"]
 STEPS = [4100, 900, 7300, 2250, 8000, 150, 6420, 3900]
 LOG = "".join(f"step {10 * n} loss 0.3 step time 0.25s\n" for n in range(1, 9))
+LONG_LOG = [f"step {10 * n} loss 0.3 step time 0.25s" for n in range(1, 30)]
 PROSE = "A line that tells of nothing.\n" * 40
 
 
@@ -47,6 +48,11 @@ NO_RUNS = {
     "train.py": (f'"""Prints:\n{LOG}"""\n', "its name is that of code"),
     "config.yaml": (table("", "{model}:\n  epoch: {n}\n  time: 5.{steps}"), "its name is that of code"),
     "README": (f"{LOG}Traceback (most recent call last):\nValueError: no\n", "its name is that of code"),
+    "trials.yaml": ("".join(f"- epoch: {n}, time: {n * 7 % 31 + 1}s\n" for n in range(30)), "that of code"),
+    "zoo.csv": (
+        "model,step_time,top1\n" + "".join(f"net{n},{1.2**n:.2f},80\n" for n in range(30)),
+        "another .model",
+    ),
     "notes.txt": (f"At step 40 we saw dt: 500ms.\n{PROSE}", "Found no progress"),
     "speeds.txt": (f"It did 3.1 it/s\nIt did 9.5 it/s\n{PROSE}", "Found no progress"),
     "audio.jsonl": (table("", '{{"path": "a/{n}.wav", "duration": 3.{steps}, "text": "hi"}}'), "Found no"),
@@ -69,6 +75,12 @@ def test_a_file_that_is_no_run_gets_a_reason_and_no_rate(read, name):
         ("begun.log", f"{PROSE}step 40 | loss 0.3 | dt: 250ms\n"),
         ("saves.csv", table("step,step_time,saved", "{n}00,0.25,{model}.pt")),
         ("steps.md", table("| step | step_time |\n|---|---|", "| {n}0 | 0.25 |")),
+        ("insights.json", json.dumps([{"@message": line} for line in LONG_LOG], indent=1)),
+        ("search.json", json.dumps({"hits": {"hits": [{"_source": [line]} for line in LONG_LOG]}}, indent=1)),
+        ("issue.md", "\n".join(["It is slow:", "```", *LONG_LOG, "```"])),
+        ("once.log", f"step 40 loss 0.3 4.0 it/s\n{PROSE}"),
+        ("shards.csv", "file,batch_time,loss\n" + "".join(f"shard{n}.tar,0.25,2\n" for n in range(30))),
+        ("packed.csv", "batch_size,step_time\n" + "".join(f"{20 + n % 7},0.25\n" for n in range(30))),
         ("bare.csv", table("duration,loss", "0.25,0.{steps}")),
         (
             "shuffled.csv",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cloudpulse.importers.arrays import interval, rises_and_falls
+from cloudpulse.importers.arrays import interval, keeps_pace, rises_and_falls
 from cloudpulse.importers.signal_names import signal_of
 from cloudpulse.importers.tables.columns import Table
 from cloudpulse.importers.tables.counted import StepColumns
@@ -27,12 +27,15 @@ def why_no_run(table: Table, columns: StepColumns) -> str | None:
     moves_on, is_even = any(map(direction, counters)), any(map(_is_even, counters))
     if moves_on and (is_even or columns.clock is not None):
         return None
+    if not counters and columns.clock is not None and interval(columns.clock) >= DAY / 2:
+        return "it has no steps, and its rows are days apart"
+    is_paced = any(keeps_pace(each.in_base_unit) for each in columns.timings.values())
+    if is_paced and _tells_of_steps(table, columns):
+        return None
     if (counters or columns.clock is None) and (name := _naming_column(table)):
         return f"each row is of another {quoted(name)}"
     if counters:
         return None if moves_on or is_even else "its steps do not count on from row to row"
-    if columns.clock is not None and interval(columns.clock) >= DAY / 2:
-        return "it has no steps, and its rows are days apart"
     if columns.clock is None and any(any(rises_and_falls(each)) for each in columns.settings):
         return "it has no steps and no clock, and its rows have different batch sizes"
     return None if _tells_of_steps(table, columns) else "none of its columns names a step"
