@@ -71,7 +71,7 @@ def open_recording(
     continuing = partial(refuse_another_jobs, job=job, command=command) if settings.append else None
     create = partial(_create, settings, naming, columns, continuing)
     try:
-        recorder = unless_blocked(settings.output, create, HUNG_S)
+        recorder = unless_blocked(create, create, HUNG_S)
     except Blocked:
         if settings.output:
             raise CloudPulseError(
