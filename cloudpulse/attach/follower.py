@@ -234,7 +234,8 @@ class Follower:
         chosen, silence = self._chosen, self._joined.silence(now)
         for rival in [each for each in self._candidates if each is not chosen]:
             output, marks, rival.aside_marks = rival.output, rival.aside_marks, None
-            if has_stepped and chosen and rival.tier >= chosen.tier:
+            # What a rival counts while other work advances is that work.
+            if (has_stepped or self._other_work_advanced) and chosen and rival.tier >= chosen.tier:
                 rival.readings, rival.advances = [], 0
             if not rival.is_worth_asking(chosen, silence) or not self._is_the_jobs(rival, now):
                 continue

@@ -33,6 +33,8 @@ class DumpedFrame(NamedTuple):
     line: int
     # Names, and values as py-spy prints them. They are the job's own data: never record or show them.
     locals: Mapping[str, str]
+    # The phase that the source shows its line to be in, where that was read.
+    block: str | None = None
 
 
 class DumpedStack(NamedTuple):

@@ -103,7 +103,7 @@ class Counter:
                 self.rows > 1 and None not in (mark.epoch, last.epoch) and self.goes_on_within(mark)
             )
         gain = mark.value - self.mark.value
-        if 0 < gain < self._gain and _closes_late(last, mark):
+        if 0 < gain < self._gain and _is_drawn_late(last, mark):
             # Should the bar go on after all, its next draw has these steps too.
             self._gain = 0.0
             return False
@@ -241,12 +241,12 @@ def speed_of(mark: Mark) -> tuple[Timing, float] | None:
     return None
 
 
-def _closes_late(last: Mark, mark: Mark) -> bool:
-    """A bar that is left open draws its last few steps only as the job exits, with the mean of all for a rate."""
+def _is_drawn_late(last: Mark, mark: Mark) -> bool:
+    """A bar draws its last few steps late: as the job exits, with the mean for a rate, or in a pause, with the old."""
     if not (mark.is_bar and mark.elapsed and last.elapsed is not None and (speed := speed_of(mark))):
         return False
     is_the_mean = mark.value / (mark.elapsed + 1) - 0.01 <= speed[1] <= mark.value / mark.elapsed + 0.01
-    return is_the_mean and mark.elapsed - last.elapsed > 1
+    return (is_the_mean or speed == speed_of(last)) and mark.elapsed - last.elapsed > 1
 
 
 def _is_new_run(last: Mark, mark: Mark, may_be_epoch: bool) -> bool:

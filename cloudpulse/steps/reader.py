@@ -245,7 +245,9 @@ class _Arrivals:
         # The series opens with the last row of the poll before.
         gaps = series.gaps[last is not None :]
         may_be_old = len(gaps) > 1 and (last is None or now - last.time > RECENT_SECONDS)
-        timeline = timeline_of(series) if may_be_old and counter.is_counted else None
+        timeline = (
+            timeline_of(series) if may_be_old and counter.is_counted and not self._has_resumed() else None
+        )
         if (
             timeline
             and timeline.intervals.evidence < TimeSource.THROUGHPUT
@@ -271,6 +273,17 @@ class _Arrivals:
             self.unsent += readings
         self.last = readings[-1]
         series.keep_last()
+
+    def _has_resumed(self) -> bool:
+        """By a bar's clock its new counts all came just now. So few would be dated into the pause before them."""
+        series = self._counter.series
+        clocks = [series.column(timing)[1:] for timing in series.digits if timing.measure is Measure.ELAPSED]
+        if (
+            not (self.last and clocks and self._counter.mark.is_bar)
+            or max(series.gaps[1:]) >= RowGap.NEW_PASS
+        ):
+            return False
+        return 0 <= clocks[0][-1] - clocks[0][0] <= RECENT_SECONDS
 
     def _add_up(self, seconds: float, steps: float, evidence: TimeSource) -> None:
         counter, before, rate, best = self.candidate

@@ -12,7 +12,8 @@ from cloudpulse.attach.files.metrics_tail import MetricsTail
 from cloudpulse.attach.memory.prompt import Shell
 from cloudpulse.attach.routes import Routes, Tier
 from cloudpulse.attach.stack import MainStack
-from cloudpulse.host.pyspy import DumpedFrame
+from cloudpulse.host import pyspy
+from cloudpulse.host.pyspy import DumpedFrame, DumpedStack
 from cloudpulse.model.episode import Event, Kind
 from tests.agent.test_watcher import pytestmark, watch  # noqa: F401
 from tests.attach.dockerd import Copier, CriCopier, iso
@@ -229,6 +230,54 @@ def test_a_pause_that_only_resembles_an_announced_one_is_told_at_once(watch, sta
     rig = watch(paused(stack, 20, **pause))
     assert rig.news[0][0] < 20 + 10
     assert len(rig.kinds) == 1
+
+
+@pytest.mark.parametrize(("seconds", "kinds"), [(30, []), (200, ["stall"])])
+def test_a_save_that_is_far_slower_than_before_is_told_though_it_goes_on(watch, stack, seconds, kinds):  # noqa: F811
+    def texts():
+        for turn, length in enumerate((10, seconds)):
+            yield from step_lines(60, first=60 * turn)
+            for second in range(length):
+                stack[:] = [DumpedFrame("save_checkpoint", "train.py", 1, {"shard": str(second)})]
+                yield ""
+            stack.clear()
+        yield from step_lines(20, first=120)
+
+    rig = watch(texts())
+    assert rig.kinds == kinds
+    assert rig.story[:1] == [(Event.INCIDENT, 1, Kind.STALL, False)] * len(kinds)
+
+
+def test_an_evaluation_with_no_function_of_its_own_is_no_incident(watch, monkeypatch, tmp_path):  # noqa: F811
+    script = tmp_path / "train.py"
+    script.write_text("with torch.no_grad():\n    for x in val_loader:\n        model(x)\n")
+    dumped = [DumpedStack(1, (DumpedFrame("<module>", str(script), 3, {}),))]
+    monkeypatch.setattr(pyspy, "dump", lambda *_, **__: dumped)
+    monkeypatch.setattr(MainStack, "ask", lambda self, now, waited=0.0: self._dump(now))
+    rig = watch([*step_lines(20), *quiet(18), *step_lines(20, first=20)])
+    assert (rig.story, rig.kinds) == ([], [])
+
+
+@pytest.mark.parametrize("ticks_at", [1, 9])
+def test_the_first_draws_after_a_pause_do_not_turn_it_into_a_crawl(watch, ticks_at):  # noqa: F811
+    rates = ["2.31s/it", "1.52s/it", "1.03s/it", " 1.40it/s", " 1.98it/s", " 2.75it/s", " 3.74it/s"]
+    resumed = "".join(
+        draw(601 + 3 * place, 9000, 47 + (place >= ticks_at)).replace("20.00it/s", rate)
+        for place, rate in enumerate(rates)
+    )
+    later = [draw(619 + RATE * second, 9000, 48 + second) for second in range(1, 20)]
+    rig = watch([*bar((30, RATE), total=9000), *quiet(18), resumed, *later])
+    assert {(kind, provisional) for *_, kind, provisional in rig.story} == {(Kind.STALL, True)}
+
+
+def test_steps_that_a_bar_draws_late_do_not_put_off_the_news_of_a_hung_save(watch, stack):  # noqa: F811
+    def texts():
+        yield from bar((30, RATE), total=9000)
+        stack.append(DumpedFrame("save_checkpoint", "train.py", 1, {}))
+        yield from (*quiet(14), draw(601, 9000, 45), *quiet(60))
+
+    rig = watch(texts())
+    assert (rig.story, rig.kinds) == ([(Event.INCIDENT, 1, Kind.STALL, False)], ["stall"])
 
 
 def test_a_checkpoint_at_every_step_is_a_drop(watch, stack):  # noqa: F811

@@ -348,6 +348,18 @@ def test_an_overdue_metrics_file_is_no_stall_while_the_job_is_seen_to_evaluate(i
     assert not follower.evaluation_advanced()
 
 
+def test_an_evaluations_count_in_memory_does_not_take_over_from_the_log_that_shows_it(idle, monkeypatch):
+    resort_in_place_of("PrintedInMemory", idle, monkeypatch)
+    follower = Follower(idle.job)
+    for second in range(1, 10):
+        idle.poll(follower, second)
+    idle.count(follower, range(10, 20))
+    for second in range(20, 45):
+        idle.write(f"Evaluating:  9%|#| {second}/90 [00:{second}<00:09, 1.00it/s]\n", second)
+        assert idle.poll(follower, second + 0.5) == []
+    assert follower.source.description == str(idle.out)
+
+
 def test_a_log_of_epochs_does_not_displace_a_count_of_steps(idle, monkeypatch):
     resort_in_place_of("LoopVariable", idle, monkeypatch)
     follower = Follower(idle.job)

@@ -11,10 +11,10 @@ from cloudpulse.diagnose.change import Change
 from cloudpulse.diagnose.findings import findings_of
 from cloudpulse.diagnose.pauses import Pause, pauses_in
 from cloudpulse.diagnose.stretch import Stretch, Summary
+from cloudpulse.host.source import tags_in
 from cloudpulse.model import signals
 from cloudpulse.model.budget import Budget, Place
 from cloudpulse.model.records import Frame, JobFacts, Profile, Records, Stack
-from cloudpulse.probes.stacks.source import tags_in
 
 
 def own(line, call=None, block=None, name="<module>"):

@@ -9,12 +9,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
+from cloudpulse.host.source import Tags
 from cloudpulse.model.budget import Phase
 from cloudpulse.model.frames import FRAMEWORKS, WORKHORSES, phase_of_frame
 from cloudpulse.model.records import STANDARD_LIBRARY, Frame, Profile, Stack
 from cloudpulse.probes.job.packages import importable_from
 from cloudpulse.probes.stacks.burst import Calls
-from cloudpulse.probes.stacks.source import Tags
 
 # These keep a profile to a few kB. The functions that go are the rarest, which no verdict rests on.
 MAX_FRAMES = 128

@@ -17,6 +17,7 @@ from cloudpulse.host.job import Job, RankProcess
 from cloudpulse.host.poller import Poller
 from cloudpulse.host.rights import sudo_command
 from cloudpulse.host.root import Forbidden, Gone, HostRoot
+from cloudpulse.host.source import Sources
 from cloudpulse.model import signals, steady_clock
 from cloudpulse.model.errors import Unavailable
 from cloudpulse.model.frames import in_a_loader
@@ -29,7 +30,6 @@ from cloudpulse.probes.stacks.burst import Burst, Calls, record
 from cloudpulse.probes.stacks.frames import Role, profile_of
 from cloudpulse.probes.stacks.interpreter import Interpreter, Seen
 from cloudpulse.probes.stacks.schedule import StackSchedule
-from cloudpulse.probes.stacks.source import Sources
 
 ON_THREADS = Burst(16, 1, idle=False)
 ON_A_WORKER = Burst(20, 1)

@@ -4,9 +4,9 @@ import pytest
 
 from cloudpulse.diagnose.findings import standing_findings
 from cloudpulse.diagnose.stretch import Summary
+from cloudpulse.host.source import tags_in
 from cloudpulse.model.budget import Place
 from cloudpulse.model.records import JobFacts, Records
-from cloudpulse.probes.stacks.source import tags_in
 from tests.diagnose.changes import stretch
 from tests.diagnose.code.stacks_of import PLAIN, findings_in, profile_of
 from tests.diagnose.test_other_causes import CALM

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from cloudpulse.probes.stacks.source import Sources, Tags, tags_in
+from cloudpulse.host.source import Sources, Tags, tags_in
 
 # Each line that evaluates says so.
 SCRIPT = '''
