@@ -75,6 +75,11 @@ def _sharing_the_loss(answers: dict[CauseId, list[Suspect]]) -> dict[CauseId, Su
         taken = max((earlier.share for earlier in suspects.values()), default=0.0)
         is_effect = RULES[cause_id].often_effect
         suspects[cause_id] = replace(suspect, share=min(suspect.share, 1 - taken)) if is_effect else suspect
+    # The loader is code too. At one line they are one cause, however the stacks happened to share it out.
+    loader, code = suspects.get(CauseId.INPUT_STARVATION), suspects.get(CauseId.JOB_CODE)
+    if loader and code and loader.where and loader.where == code.where:
+        share = loader.share + suspects.pop(CauseId.JOB_CODE).share
+        suspects[CauseId.INPUT_STARVATION] = replace(loader, share=share)
     return suspects
 
 
@@ -101,13 +106,12 @@ def judge(change: Change) -> Incident:
     if held := held_from_outside(change):
         return replace(incident, causes=(cause_of(change, CauseId.UNKNOWN, held),))
     answers, not_found = ask(change, RULES)
-    suspects = _sharing_the_loss(
-        {cause: found for cause, found in answers.items() if not may_be_chance(change, found[0])}
-    )
+    answers = {cause: found for cause, found in answers.items() if not may_be_chance(change, found[0])}
+    suspects = _sharing_the_loss(answers)
     straggler = suspects.get(CauseId.STRAGGLER)
     for_peers = max(change.lost_to_peers, straggler.share if straggler else 0.0)
     ruled_out = tuple(each for each in not_found if RULES[each].rules_out(change, for_peers))
-    not_measured = tuple(each for each in RULES if each not in (*suspects, *ruled_out))
+    not_measured = tuple(each for each in RULES if each not in (*answers, *ruled_out))
     causes = [cause_of(change, cause_id, suspects[cause_id]) for cause_id in _ranked(suspects)]
     if all(suspect.share < EXPLAINS_LITTLE for suspect in suspects.values()):
         causes.insert(0, cause_of(change, CauseId.UNKNOWN, unexplained(change, ruled_out)))

@@ -124,6 +124,22 @@ def test_a_loader_is_named_by_its_own_function_though_the_model_takes_longer():
     assert "`load_batch`" in found.summary
 
 
+@pytest.mark.parametrize("seen", [18, 25, 33])
+def test_a_sleep_in_the_loader_is_one_cause_however_few_stacks_fell_in_it(seen):
+    forward, loading = "train.py:main > model.py:forward", "train.py:main > train.py:load_batch"
+    records = [profile(20, {forward: 50}), profile(50, {forward: 50 - seen, loading: seen})]
+    incident = judge(change(CALM, {**ASLEEP, "main_cpu_cores": 0.33}, rates=(24, 8), records=records))
+    assert [cause.id for cause in incident.causes] == ["input_starvation"]
+    assert "job_code" not in (*incident.not_measured, *incident.ruled_out)
+
+
+@pytest.mark.parametrize(("busy", "told"), [(2, "NFS"), (25, "NFS"), (95, "Other processes")])
+def test_others_are_blamed_for_a_wait_only_on_a_disk_that_is_busy(busy, told):
+    before = {**CALM, "disk_read_mb_per_s": 0, "disk_write_mb_per_s": 0, "job_write_mb_per_s": 0}
+    during = {**before, **BLOCKED, "disk_write_mb_per_s": 40, "disk_busy_pct": busy}
+    assert told in first_cause(before, during).summary
+
+
 def test_a_stopped_job_is_said_to_be_stopped():
     during = {**ASLEEP, "main_cpu_cores": 0, "main_stopped_pct": 100}
     assert "stopped" in first_cause(CALM, during, rates=(22, 0), kind=Kind.STALL).summary

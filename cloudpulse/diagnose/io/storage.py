@@ -113,13 +113,19 @@ def _describe_limit(change: Change) -> tuple[str, Fix, tuple[str, ...]] | None:
         change.total(signals.DISK_READ, signals.DISK_WRITE),
         change.total(signals.JOB_READ, signals.JOB_WRITE),
     )
-    if disk and job and disk.rose(5.0, times=1.5) and disk.during > 3 * job.during:
+    if disk and job and disk.rose(5.0, times=1.5) and disk.during > 3 * job.during and not _is_idle(change):
         return (
             f"Other processes keep the disk busy with {number(disk.during - job.during)} MB/s",
             remedy(Need.DISK_ALONE, change.job.site),
             (signals.DISK_READ if change.of(signals.DISK_READ).rise > disk.rise / 2 else signals.DISK_WRITE,),
         )
     return fixed_limit(change)
+
+
+def _is_idle(change: Change) -> bool:
+    """A disk is busy for as long as anyone waits for it."""
+    least = max(IDLE_DISK_PCT, change.level(signals.MAIN_IN_IO) / 2)
+    return change.get(signals.DISK_BUSY) is not None and change.level(signals.DISK_BUSY) < least
 
 
 def _describe_wait(change: Change, slower: bool) -> tuple[str, Fix, tuple[str, ...]]:
@@ -132,9 +138,9 @@ def _describe_wait(change: Change, slower: bool) -> tuple[str, Fix, tuple[str, .
             Fix(BY_PHASE[Phase.CHECKPOINT]),
             (signals.JOB_WRITE,),
         )
-    if change.get(signals.DISK_BUSY) and change.level(signals.DISK_BUSY) < IDLE_DISK_PCT and not slower:
+    if _is_idle(change) and not slower:
         return (
-            f"The job waits for storage while the local disks are idle, as with NFS, EFS or FUSE{where}",
+            f"The job waits for storage while the local disks are mostly idle, as with NFS, EFS or FUSE{where}",
             Fix("Copy the data to a local disk, or raise the file system's throughput."),
             (signals.DISK_BUSY, signals.NET_IN),
         )
