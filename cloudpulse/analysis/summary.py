@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # A break of over an hour that is this many times any usual one, with its steps, is a wait for the next job.
 DOWNTIME = 10
+# A step may take this long to be seen.
+LAG_SECONDS = 2.0
 
 
 def summary_of(run: Run, progress: Progress, median_rate: float) -> ProgressSummary:
@@ -32,7 +34,15 @@ def summary_of(run: Run, progress: Progress, median_rate: float) -> ProgressSumm
         _typical(run, TOKEN_RATE),
         _typical(run, SAMPLE_RATE),
         None if progress.job_ended else progress.steps_left or None,
+        _last_silence(progress),
     )
+
+
+def _last_silence(progress: Progress) -> float | None:
+    if progress.job_ended or progress.watched_until is None:
+        return None
+    silence = progress.watched_until - float(progress.times[-1])
+    return silence if silence > 2 * np.diff(progress.times).max(initial=LAG_SECONDS) else None
 
 
 def overall_rate(run: Run, progress: Progress) -> float | None:

@@ -113,6 +113,8 @@ class ProgressSummary:
     samples_per_second: float | None = None
     # Where it prints a total, and has not reached it.
     steps_left: float | None = None
+    # The wait for a step that was under way at the end, if it is far longer than any before.
+    silent_seconds: float | None = None
 
     @property
     def rate(self) -> float:

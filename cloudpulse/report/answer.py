@@ -161,12 +161,15 @@ def _no_slowdown(report: Report) -> str:
         seen += f" ({rate(progress.overall_rate or 0, progress.unit)} overall)"
     if progress.readings < FEW_READINGS:
         return f"{seen}, but from only {count(progress.readings, 'reading')}."
+    if progress.silent_seconds:
+        return f"{seen}, but then no step for {duration(progress.silent_seconds)}."
     return f"{seen}, and the job is healthy." if is_healthy(report) else f"{seen}."
 
 
 def is_healthy(report: Report) -> bool:
     """A steady rate does not show it: most slow jobs are slow from their first step."""
-    is_steady = report.progress is not None and report.progress.readings >= FEW_READINGS
+    progress = report.progress
+    is_steady = progress is not None and progress.readings >= FEW_READINGS and not progress.silent_seconds
     is_troubled = report.incidents or report.findings or leading_shift(report) or has_died(report)
     return is_steady and not is_troubled and rests_on_stacks(report.budget)
 

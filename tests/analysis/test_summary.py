@@ -62,3 +62,11 @@ def test_a_job_that_finished_early_has_no_steps_left(tmp_path, last_words, steps
     bars = (f"\r{n / 10:3.0f}%| | {n}/1000 [{n // 60:02}:{n % 60:02}<15:00,  1.00it/s]" for n in range(101))
     (log := tmp_path / "train.log").write_text("".join(bars) + "\n" + last_words)
     assert cloudpulse.analyze(log).progress.steps_left == steps_left
+
+
+@pytest.mark.parametrize(("silence", "ends"), [(1, "over 30 s."), (6, ", but then no step for 6 s.")])
+def test_a_silence_at_the_end_that_is_too_short_for_a_stall_is_still_told(tmp_path, silence, ends):
+    rows = (f"2026-01-05T10:00:{n:02}Z,{20 * min(n, 30)},{max(n - 30, 0)}\n" for n in range(31 + silence))
+    (path := tmp_path / "log.csv").write_text("time,step,step_age_s\n" + "".join(rows))
+    report = cloudpulse.analyze(path).to_dict()
+    assert report["incidents"] == [] and report["verdict"].endswith(ends)
