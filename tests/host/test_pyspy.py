@@ -25,7 +25,10 @@ def test_a_stack_has_its_function_line_and_only_on_request_its_locals(monkeypatc
         job.stdout.readline()
         (plain,) = pyspy.dump(job.pid, HostRoot())
         (full,) = pyspy.dump(job.pid, HostRoot(), with_locals=True)
-    assert plain.frames == (("wait", "<string>", 4, {}), ("<module>", "<string>", 5, {}))
+    assert plain.frames == (
+        pyspy.DumpedFrame("wait", "<string>", 4, {}),
+        pyspy.DumpedFrame("<module>", "<string>", 5, {}),
+    )
     assert full.frames[0].locals == {"step": "4711"}
 
 
