@@ -117,6 +117,8 @@ def _excused(times: Floats, steps: Floats, paused: Flags, is_other: Flags) -> Fl
     plain, rows = ~(paused | is_other) & (gains > 0), np.flatnonzero(paused & ~is_other)
     if len(rows) and plain.any():
         work = gains * np.median(seconds[plain] / gains[plain])
+        # The reading just before an evaluation may have no rate either, and is no pause of its own.
+        rows = rows[seconds[rows] > 2 * work[rows]]
         pauses = map(Excuse, rows.tolist(), np.cumsum(work)[rows].tolist(), (seconds - work)[rows].tolist())
         paused[taking_over(list(pauses))] = False
     return paused

@@ -153,3 +153,12 @@ def test_stable_baselines_counts_the_steps_of_its_environment(analyze):
     rows = [f"{4 * n},{n},{1000 * n},{10 * n}" for n in range(1, 40)]
     header = "time/time_elapsed,time/iterations,time/total_timesteps,train/n_updates"
     assert analyze("\n".join([header, *rows, ""]), "progress.csv").progress.median_rate == approx(250)
+
+
+def test_both_sides_of_one_evaluation_and_a_pause_soon_after_are_no_crowd():
+    seconds = [*[1.0] * 20, 1.2, 9.0, 1.0, 4.0, *[1.0] * 20]
+    gains = [*[10] * 21, 1, 10, 1, *[10] * 20]
+    rates = np.divide(gains, seconds)
+    rates[[20, 21, 23]] = np.nan
+    progress = progress_from_columns(np.cumsum(seconds), np.cumsum(gains, dtype=float), rates, np.zeros(44))
+    assert np.flatnonzero(progress.after_break).tolist() == [20, 21, 23]
