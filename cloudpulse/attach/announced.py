@@ -17,9 +17,9 @@ UNSEEN_SECONDS = 4
 
 
 class AnnouncedPause:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, stack: MainStack) -> None:
         self._job = job
-        self._stack = MainStack(job)
+        self._stack = stack
         self._state: int | None = None
         # The longest that each function was seen to save for, before the pause that follows that step.
         self._longest: dict[str, float] = {}

@@ -13,13 +13,15 @@ from dataclasses import replace
 from cloudpulse.attach.announced import AnnouncedPause
 from cloudpulse.attach.earlier_runs import EarlierRuns
 from cloudpulse.attach.files.tail import Tail
-from cloudpulse.attach.found_output import BUFFERED_SECONDS, FoundOutput
+from cloudpulse.attach.found_output import BUFFERED_SECONDS, QUIET_SECONDS, FoundOutput
 from cloudpulse.attach.held_back import HeldBack
 from cloudpulse.attach.joined import JoinedReadings
 from cloudpulse.attach.loops import Loops
 from cloudpulse.attach.output import Output, TextOutput
 from cloudpulse.attach.routes import Routes, Tier
+from cloudpulse.attach.stack import MainStack, is_evaluation
 from cloudpulse.attach.stepper import StepperGuess
+from cloudpulse.attach.unlabelled import UnlabelledBars
 from cloudpulse.host.job import Job
 from cloudpulse.model.records import StepSource
 from cloudpulse.model.run import Reading
@@ -53,7 +55,9 @@ class Follower:
         self._next_search = self._next_recheck = -math.inf
         self._joined = JoinedReadings()
         self._held_back = HeldBack(job)
-        self._announced = AnnouncedPause(job)
+        self._stack = MainStack(job)
+        self._announced = AnnouncedPause(job, self._stack)
+        self._unlabelled = UnlabelledBars(self._stack)
         self._other_work_advanced = False
         # How much text each output had before the poll that brought the last step.
         self._lengths: dict[TextOutput, int] = {}
@@ -206,6 +210,7 @@ class Follower:
                 self._counts_from, self._next_recheck = readings[0].time, -math.inf
             self._joined.add(readings)
             self._next_search, self.evaluating = now + SEARCH_SECONDS, False
+        self._unlabelled.see(now, output)
         self._other_work_advanced = output.evaluating and output.aside_marks > marks
         self.evaluating |= output.evaluating
         return readings
@@ -248,11 +253,22 @@ class Follower:
             rival.aside_marks = output.aside_marks
             if marks is not None and output.aside_marks > marks and chosen and not has_stepped:
                 self._note_other_work()
-            if readings:
+            if readings and chosen and self._counts_an_evaluation(rival, chosen, now):
+                rival.readings, rival.advances = [], 0
+                if not has_stepped:
+                    self._note_other_work()
+            elif readings:
                 rival.advance(readings, chosen)
                 if rival.takes_over(chosen, silence, self.evaluating, self._routes.is_relayed):
                     self._choose(rival, now)
                     return
+
+    def _counts_an_evaluation(self, rival: FoundOutput, chosen: FoundOutput, now: float) -> bool:
+        """Its bar may be all that a log shows, while the steps wait in a buffer or are not drawn."""
+        silence = self._joined.silence(now)
+        if rival.tier < chosen.tier:  # It would take over before a step is overdue.
+            self._stack.ask(now, waited=silence)
+        return is_evaluation(self._stack.frames(since=now - max(silence, QUIET_SECONDS)))
 
     def _judge_displaced(self, now: float) -> None:
         """Any loop that prepares the data has a variable that counts. One more look tells whether it was that."""

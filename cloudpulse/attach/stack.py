@@ -33,6 +33,10 @@ def other_work_depth(frames: Sequence[pyspy.DumpedFrame]) -> int:
     return depth
 
 
+def is_evaluation(frames: Sequence[pyspy.DumpedFrame]) -> bool:
+    return Phase.EVALUATION in map(phase_in, frames[: other_work_depth(frames)])
+
+
 class MainStack:
     """Of the process that takes the steps. It is read on a thread, and only while someone asks."""
 

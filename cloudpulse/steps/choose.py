@@ -57,6 +57,7 @@ def training_among(candidates: Sequence[Contender], followed: Counter | None = N
         candidates = list(filter(is_wanted, candidates)) or candidates
     for serves in (_prepares, counts_items, partial(_interrupts, followed=followed)):
         candidates = [a for a in candidates if not any(serves(a.counter, b.counter) for b in candidates)]
+    candidates = [a for a in candidates if not any(_evaluates_after(a, b) for b in candidates)]
     longest = max(candidates, key=lambda each: (each.seconds, each.counter.rows))
     rivals = [
         each
@@ -94,14 +95,27 @@ def counts_items(counter: Counter, other: Counter) -> bool:
 
 def _interrupts(counter: Counter, other: Counter, followed: Counter | None) -> bool:
     """A bar with no label, now and then within one that counts several steps between: an evaluation."""
-    if not (counter.first.is_bar and counter.first.role is Purpose.UNKNOWN and other.first.is_bar):
+    if not (counter.first.is_bar and counter.first.role is Purpose.UNKNOWN and other.is_counted):
         return False
     if other.is_outer or other.is_aside or other.first_place >= counter.first_place:
         return False
     if counter.first_place < other.last_place:
         return other.passes == 1 and other.rows > ROWS_BETWEEN_EVALUATIONS * (counter.passes + 1)
     # Live, a bar that is short of its total is expected to go on.
-    return other is followed and not other.is_at_end and counter.passes <= MAX_ASIDE_PASSES
+    is_expected = other is followed and other.first.is_bar and not other.is_at_end
+    return is_expected and counter.passes <= MAX_ASIDE_PASSES
+
+
+def _evaluates_after(one: Contender, other: Contender) -> bool:
+    """Of two bars with no label that take turns, the later and smaller is the evaluation, even if it is slower."""
+    own, others = one.counter, other.counter
+    if not all(each.first.is_bar and each.first.role is Purpose.UNKNOWN for each in (own, others)):
+        return False
+    takes_turns = others.first_place < own.first_place < others.last_place and others.passes >= max(
+        own.passes, 2
+    )
+    is_smaller = 0 < (own.mark.total or 0) < (others.mark.total or 0)
+    return takes_turns and is_smaller and other.seconds >= MIN_TIME_SHARE * one.seconds
 
 
 def _counts_same_work(counter: Counter, longest: Counter) -> bool:

@@ -10,6 +10,8 @@ from cloudpulse.steps.sightings import RowGap, Sightings
 LAG_STRIDES = 2
 # No counter leaps this many times its stride from one line to the next.
 SUDDEN = 4
+# One look at the stack may come just after a step, as an evaluation begins.
+LOOKS_AT_AN_EVALUATION = 2
 _SPEEDS = (Measure.RATE, Measure.THROUGHPUT, Measure.STEP)
 
 
@@ -42,6 +44,9 @@ class Counter:
         self.idle_seconds = 0
         # What has happened since its last row.
         self.gap = RowGap.NONE
+        # Looks at the job's stack, as it advanced, have settled what it counts.
+        self.is_known = self.is_evaluation = False
+        self._looks = 0
         self._counts_redone = counts_redone
         self._earlier_steps = 0.0
         self._row_steps = -1.0
@@ -75,6 +80,11 @@ class Counter:
         total = self.mark.total
         return total is None or total - self.mark.value <= LAG_STRIDES * self.stride
 
+    def seen_within(self, an_evaluation: bool) -> None:
+        self._looks += 1
+        self.is_evaluation = an_evaluation and self._looks >= LOOKS_AT_AN_EVALUATION
+        self.is_known = self.is_evaluation or not an_evaluation
+
     def goes_on_to(self, mark: Mark) -> bool:
         return 0 < mark.value - self.mark.value <= LAG_STRIDES * self.stride
 
@@ -93,6 +103,11 @@ class Counter:
             if not self._is_restart(mark):
                 return False
             self._restart(mark, may_be_epoch, may_resume=True)
+        elif passes > 1 and self._leaps_to_checkpoint(mark):
+            self._earlier_steps = self._previous_steps - self._previous_end
+            self.mark, self.passes = last._replace(value=self._previous_end), passes - 1
+            self._restart(mark, may_be_epoch, may_resume=True)
+            self.mark = last._replace(value=mark.value - self.stride)
         elif passes > 1 and not after_leap and self._is_first_writers(mark):
             self._undo_restart()
         elif passes > 1 and self._is_from_previous_pass(mark):
@@ -177,6 +192,14 @@ class Counter:
         self._earlier_steps += done
         self.mark = last._replace(value=0.0)
         self.passes += 1
+
+    def _leaps_to_checkpoint(self, mark: Mark) -> bool:
+        """A resumed bar is drawn at 0, and then at once where the checkpoint was."""
+        is_leap = (
+            max(self._previous_end / 2, SUDDEN * self.stride) < mark.value <= self._previous_end + SUDDEN
+        )
+        was_cut_short = self._previous_end + LAG_STRIDES * self.stride < (mark.total or 0)
+        return mark.is_bar and not self.mark.value and is_leap and was_cut_short
 
     def _is_from_previous_pass(self, mark: Mark) -> bool:
         """One rank may still be ending the epoch that another has left."""

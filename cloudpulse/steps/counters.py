@@ -63,7 +63,7 @@ class CounterSet:
         counter = self._see(mark, after_leap) if mark else None
         if mark and mark.role is Purpose.ASIDE:
             self.other_work += 1
-        elif mark and mark.is_bar:
+        elif mark and (mark.is_bar or (counter and counter.is_evaluation)):
             # An evaluation's bar may have no label, but it advances while the training does not.
             self.other_work += counter is not None and counter.streak > 1
         elif counter is None or counter.streak < 2:

@@ -15,7 +15,7 @@ from cloudpulse.steps.counter import Counter, speed_of
 from cloudpulse.steps.counters import MAX_LIVE_ROWS, CounterSet, are_like_totals
 from cloudpulse.steps.intervals import TimeSource
 from cloudpulse.steps.left import steps_left
-from cloudpulse.steps.mark import AXIS, UNCOUNTED, Format, Mark, Measure
+from cloudpulse.steps.mark import AXIS, UNCOUNTED, Format, Mark, Measure, Purpose
 from cloudpulse.steps.sightings import RowGap
 from cloudpulse.steps.text.lines import LineSplitter, plain_lines
 from cloudpulse.steps.text.marks import BARS, MarkReader
@@ -75,6 +75,8 @@ class StepReader:
         # How often the readings so far turned out to be of other work, such as preparing data.
         self.corrections = 0
         self.steps_left: float | None = None
+        # It advanced last at this poll, and nothing says yet what it counts.
+        self.unknown_bar: Counter | None = None
 
     @property
     def unit(self) -> str:
@@ -143,7 +145,7 @@ class StepReader:
 
         Where a writer holds its records back, `stamp_shift` puts their own stamps on the clock of `arrived`.
         """
-        line = self._lines.unfinished
+        line, self.unknown_bar = self._lines.unfinished, None
         # A bar that a narrow terminal cuts is whole once it is as wide as the draw before it.
         is_cut_bar = len(line) == self._last_line_length and "%|" in line
         mark = self._marks.read(line, ended=is_cut_bar) if line else None
@@ -164,6 +166,7 @@ class StepReader:
             is_first = self._polled_time is None and stamp_shift is None
             if is_first and counter.rows > 1 and counter.seen_place < self._counters.place:
                 counter.gap |= RowGap.NEW_PASS
+        self.unknown_bar = _unknown_bar_among(advanced)
         if any(counter is not self.training for counter in advanced):
             self._choose()
         since = self.training.last_place if self.training else 0
@@ -183,6 +186,7 @@ class StepReader:
     def _choose(self) -> None:
         known = [arrivals.candidate for arrivals in self._arrivals.values() if arrivals.is_believed]
         known = [a for a in known if not any(counts_items(a.counter, b.counter) for b in known)]
+        known = [each for each in known if not each.counter.is_evaluation] or known
         old = self.training
         going = [each for each in known if not any(_has_given_way(each, later) for later in known)]
         if not going or (new := training_among(going, old).counter) is old:
@@ -193,7 +197,7 @@ class StepReader:
             self._step_shift = -self._arrivals[new].others_steps
             return
         was_training = old.passes > 1 or _is_same_loop(old, new)
-        self.corrections += old.is_outer or not (old.is_counted and was_training)
+        self.corrections += old.is_outer or old.is_evaluation or not (old.is_counted and was_training)
         while len(unsent) > 1 and unsent[0].time <= self._last.time:
             unsent.popleft()
         if unsent:
@@ -334,6 +338,15 @@ class _Arrivals:
             self._breaks_left = BREAKS_AFTER_A_RATE
         self._usual_step = each
         return False
+
+
+def _unknown_bar_among(advanced: list[Counter]) -> Counter | None:
+    """Of a rich bar, memory may hold only the count. At a bar's end, the job may have gone on to other work."""
+    last = max(advanced, key=lambda each: each.last_place, default=None)
+    if last is None or last.is_known or last.first.role is not Purpose.UNKNOWN or last.streak < 2:
+        return None
+    is_over = last.mark.total and last.is_at_end
+    return last if (last.first.is_bar or last.first.name == "count") and not is_over else None
 
 
 def _is_other_work_since(counter: Counter, place: int) -> bool:

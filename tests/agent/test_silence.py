@@ -248,6 +248,51 @@ def test_a_save_that_is_far_slower_than_before_is_told_though_it_goes_on(watch, 
     assert rig.story[:1] == [(Event.INCIDENT, 1, Kind.STALL, False)] * len(kinds)
 
 
+def in_turns(stack, training, evaluation):
+    """Three epochs of 10 s, each with an evaluation of 30 s at a quarter of the rate."""
+    for epoch in range(3):
+        for function, texts in (("train", training(epoch)), ("evaluate", evaluation())):
+            stack[:] = [DumpedFrame(function, "train.py", 1, {})]
+            yield from texts
+
+
+def cells(seconds, rate, total, first=0):
+    """What memory holds of a rich bar."""
+    return [f"{rate * (first + second)}/{total}\n" for second in range(1, seconds + 1)]
+
+
+@pytest.mark.parametrize(
+    ("training", "evaluation"),
+    [
+        (lambda _: bar((10, RATE)), lambda: bar((30, 5))),
+        (lambda epoch: step_lines(10, first=10 * epoch), lambda: bar((30, 5))),
+        (lambda epoch: cells(10, RATE, 9000, first=10 * epoch), lambda: cells(30, 5, 150)),
+        (lambda _: cells(10, RATE, 200), lambda: cells(30, 5, 150)),
+    ],
+    ids=["bars", "lines", "cells of one pass", "cells of epochs"],
+)
+def test_a_long_evaluation_with_no_label_adds_no_steps(watch, stack, training, evaluation):  # noqa: F811
+    rig = watch(in_turns(stack, training, evaluation))
+    assert (rig.story, rig.kinds) == ([], [])
+    assert (rig.rows["step"].max(), rig.report["progress"]["median_rate"]) == (600, approx(RATE))
+
+
+def test_an_evaluation_before_the_training_is_forgotten(watch, stack):  # noqa: F811
+    def texts():
+        stack.append(DumpedFrame("evaluate", "train.py", 1, {}))
+        yield from bar((30, 5))
+        yield from in_turns(stack, lambda _: bar((10, RATE)), lambda: bar((30, 5)))
+
+    rig = watch(texts())
+    assert (rig.story, rig.kinds, rig.report["progress"]["median_rate"]) == ([], [], approx(RATE))
+
+
+def test_a_job_that_only_evaluates_has_a_rate_and_is_told_when_it_drops(watch, stack):  # noqa: F811
+    stack.append(DumpedFrame("evaluate", "train.py", 1, {}))
+    rig = watch(bar((40, RATE), (30, 5), total=9000))
+    assert (rig.story[0], rig.kinds) == ((Event.INCIDENT, 1, Kind.DROP, False), ["drop"])
+
+
 def test_an_evaluation_with_no_function_of_its_own_is_no_incident(watch, monkeypatch, tmp_path):  # noqa: F811
     script = tmp_path / "train.py"
     script.write_text("with torch.no_grad():\n    for x in val_loader:\n        model(x)\n")

@@ -18,7 +18,9 @@ from cloudpulse.attach.memory import loop_variable
 from cloudpulse.attach.memory import printed as memory
 from cloudpulse.attach.output import TextOutput
 from cloudpulse.attach.relay_format import AFTER_LOSS, HEADER
+from cloudpulse.attach.stack import MainStack
 from cloudpulse.host.job import Job
+from cloudpulse.host.pyspy import DumpedFrame
 from cloudpulse.host.root import HostRoot
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.run import Reading
@@ -358,6 +360,20 @@ def test_an_evaluations_count_in_memory_does_not_take_over_from_the_log_that_sho
         idle.write(f"Evaluating:  9%|#| {second}/90 [00:{second}<00:09, 1.00it/s]\n", second)
         assert idle.poll(follower, second + 0.5) == []
     assert follower.source.description == str(idle.out)
+
+
+@pytest.mark.parametrize(("function", "stays"), [("evaluate", True), ("train", False)])
+def test_a_log_does_not_take_over_by_an_evaluations_bar(idle, monkeypatch, function, stays):
+    resort_in_place_of("PrintedInMemory", idle, monkeypatch)
+    monkeypatch.setattr(MainStack, "ask", lambda *_, **__: None)
+    monkeypatch.setattr(MainStack, "frames", lambda *_, **__: (DumpedFrame(function, "train.py", 1, {}),))
+    follower = Follower(idle.job)
+    for second in range(1, 10):
+        idle.poll(follower, second)
+    for second in range(10, 40):
+        idle.write(f"\r  9%|#| {second}/90 [00:{second}<00:09, 1.00it/s]", second)
+        idle.poll(follower, second + 0.5)
+    assert follower.source.description == ("a last resort" if stays else str(idle.out))
 
 
 def test_a_log_of_epochs_does_not_displace_a_count_of_steps(idle, monkeypatch):

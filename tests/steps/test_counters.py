@@ -13,6 +13,7 @@ from cloudpulse.steps.counters import CounterSet
 from cloudpulse.steps.finished import training_in
 from cloudpulse.steps.mark import Mark, Measure, Purpose, Timing
 from cloudpulse.steps.reader import StepReader
+from cloudpulse.steps.text.marks import MarkReader
 from cloudpulse.steps.timing import rate_of
 from tests.steps.draws import Screen, rates
 
@@ -259,3 +260,28 @@ def test_a_column_gives_the_rows_that_its_sightings_would_one_by_one(passes, pau
         [(c.series.steps, c.series.gaps, c.series.column(took)) for c in each] for each in (whole, singly)
     ]
     assert rows[0] == rows[1]
+
+
+def analyzed(analyze, screen):
+    return analyze(b"".join(data for _, data in screen.writes).decode())
+
+
+@pytest.mark.parametrize(("rate", "batches"), [(4, 64), (100, 400)], ids=["slow", "many"])
+def test_an_evaluation_with_no_label_may_be_longer_or_larger_than_an_epoch(analyze, rate, batches):
+    screen = Screen()
+    for _ in range(3):
+        screen.bar([10] * 110).bar([rate] * batches)
+    assert analyzed(analyze, screen).progress.median_rate == approx(10, rel=0.05)
+
+
+def test_a_bar_that_leaps_from_zero_to_a_checkpoint_counts_no_steps_for_that():
+    screen = Screen().bar([10] * 230, total=550)
+    began = screen.now
+    for step in (0, *range(202, 551)):
+        screen.now += 0.1
+        screen.draw(step, 550, began)
+    assert screen.live()[-1].step == approx(230 + 350, abs=2)
+    counters, marks = CounterSet(), MarkReader()
+    for _, data in screen.writes:
+        counters.see(data.decode(), marks.read(data.decode().strip()))
+    assert training_in(counters).readings[-1].step == 550
