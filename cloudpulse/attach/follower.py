@@ -265,6 +265,8 @@ class Follower:
 
     def _counts_an_evaluation(self, rival: FoundOutput, chosen: FoundOutput, now: float) -> bool:
         """Its bar may be all that a log shows, while the steps wait in a buffer or are not drawn."""
+        if chosen.tier is Tier.VARIABLE and chosen.output.evaluating:
+            return True
         silence = self._joined.silence(now)
         if rival.tier < chosen.tier:  # It would take over before a step is overdue.
             self._stack.ask(now, waited=silence)
@@ -285,6 +287,8 @@ class Follower:
     def _choose(self, rival: FoundOutput, now: float) -> None:
         if self._chosen and self._chosen.tier is Tier.VARIABLE:
             self._displaced = self._chosen.output, rival.readings[0].time
+        elif self._chosen and self._chosen.output.counts_evaluation:
+            self._counts_from = rival.readings[0].time
         self._joined.add_from_new_source(rival.readings)
         rival.readings, rival.advances, rival.aside_marks = [], 0, None
         self._chosen, self.source, self._held_back = rival, None, HeldBack(self._job)

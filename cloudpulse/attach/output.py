@@ -44,6 +44,8 @@ class Output(ABC):
     # Other work than training was the last to advance, and how often such work has been seen to.
     evaluating = False
     aside_marks = 0
+    # The stack has shown that its steps are an evaluation's, for want of others.
+    counts_evaluation = False
     # How often the readings so far turned out to be of other work, such as preparing the data.
     corrections = 0
     # When it was last seen whether it is still there, and whether it had then ended like a loop of the start-up.
@@ -116,6 +118,7 @@ class TextOutput(Output):
         self.unit, self.has_counter, self.corrections = reader.unit, reader.has_counter, reader.corrections
         self.evaluating, self.aside_marks = reader.evaluating, reader.aside_marks
         self.steps_left = reader.steps_left
+        self.counts_evaluation = bool(reader.training and reader.training.is_evaluation)
         self._step = readings[-1].step if readings and reader.has_counter else self._step
         return readings
 

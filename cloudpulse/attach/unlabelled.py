@@ -8,6 +8,9 @@ from cloudpulse.attach.output import Output, TextOutput
 from cloudpulse.attach.stack import MainStack, is_evaluation
 from cloudpulse.steps.counter import Counter
 
+# A line may be printed, or flushed, just before each evaluation. An evaluation's own lines come closer.
+LINES_APART_SECONDS = 5
+
 
 class UnlabelledBars:
     def __init__(self, stack: MainStack) -> None:
@@ -21,10 +24,11 @@ class UnlabelledBars:
         bar = output.reader.unknown_bar if isinstance(output, TextOutput) else None
         if bar is None:
             return
-        if self._turn != (bar, bar.passes):
+        is_late = not bar.first.is_bar and now - self._since > LINES_APART_SECONDS
+        if self._turn != (bar, bar.passes) or is_late:
             self._turn, self._since = (bar, bar.passes), now
         elif frames := self._stack.frames(self._since):
             bar.seen_within(is_evaluation(frames))
             self._since = now
-        if not bar.is_known:
+        if not bar.is_known and (bar.first.is_bar or not is_late):
             self._stack.ask(now)

@@ -6,6 +6,7 @@ Text comes in line by line, through `see`. A table's column or an event file's t
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -27,6 +28,8 @@ SIMILAR_TOTAL = 0.8
 SAME_TOTAL = 0.97
 # A job prints at least this much as it starts, and seldom as much between two epochs.
 MIN_START_UP_LINES = 15
+# Of a rich bar, memory may hold only this.
+_CELL = re.compile(r"\d+/\d+")
 _NEARBY = Timing(Measure.NEARBY_CLOCK, "")
 
 
@@ -63,7 +66,7 @@ class CounterSet:
         counter = self._see(mark, after_leap) if mark else None
         if mark and mark.role is Purpose.ASIDE:
             self.other_work += 1
-        elif mark and (mark.is_bar or (counter and counter.is_evaluation)):
+        elif mark and (mark.is_bar or _CELL.fullmatch(line) or (counter and counter.is_evaluation)):
             # An evaluation's bar may have no label, but it advances while the training does not.
             self.other_work += counter is not None and counter.streak > 1
         elif counter is None or counter.streak < 2:

@@ -108,8 +108,9 @@ Format = Callable[[str, bool], Mark | None]
 
 # Such as "val_loss" or "test acc", which training bars show too.
 _METRIC = re.compile(r"[a-z]+[_ /-]?(?:loss|acc|err|auc|f1|ppl|score|top|iou|mse|mae)[a-z]*")
+# A time step is a sampler's, as in diffusion.
 _TRAINING = re.compile(
-    r"train|tun(?:e|ing)|(?<![a-z])(?:epoch|ep|step|iter|iteration|batch|fit)(?:e?s)?(?![a-z])"
+    r"train|tun(?:e|ing)|(?<![a-z])(?<!time )(?:epoch|ep|step|iter|iteration|batch|fit)(?:e?s)?(?![a-z])"
 )
 _DIGITS = re.compile(r"\d+")
 

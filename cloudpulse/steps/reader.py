@@ -15,7 +15,7 @@ from cloudpulse.steps.counter import Counter, speed_of
 from cloudpulse.steps.counters import MAX_LIVE_ROWS, CounterSet, are_like_totals
 from cloudpulse.steps.intervals import TimeSource
 from cloudpulse.steps.left import steps_left
-from cloudpulse.steps.mark import AXIS, UNCOUNTED, Format, Mark, Measure, Purpose
+from cloudpulse.steps.mark import AXIS, EPOCH, UNCOUNTED, Format, Mark, Measure, Purpose
 from cloudpulse.steps.sightings import RowGap
 from cloudpulse.steps.text.lines import LineSplitter, plain_lines
 from cloudpulse.steps.text.marks import BARS, MarkReader
@@ -231,7 +231,8 @@ class _Arrivals:
         self.last: Reading | None = None
         self.unsent: deque[Reading] = deque(maxlen=MAX_LIVE_ROWS)
         self._counter = counter
-        self._usual_step = 0.0
+        # The seconds a step in the last two spans. The very last may end in a count that was drawn late.
+        self._paces: deque[float] = deque(maxlen=2)
         self._was_followed = False
         self._breaks_left = BREAKS_UNTIL_FIRST_RATE
 
@@ -330,23 +331,23 @@ class _Arrivals:
         if self.last is None:
             return True
         each = (now - self.last.time) / max(self._counter.steps - self.last.step, 1e-9)
-        if gap >= RowGap.NEW_PASS or (gap and each > NOTICEABLE_PAUSE * self._usual_step):
+        if gap >= RowGap.NEW_PASS or (gap and each > NOTICEABLE_PAUSE * min(self._paces, default=0.0)):
             self._breaks_left -= 1
             if self._breaks_left >= 0:
                 return True
         elif not gap:
             self._breaks_left = BREAKS_AFTER_A_RATE
-        self._usual_step = each
+        self._paces.append(each)
         return False
 
 
 def _unknown_bar_among(advanced: list[Counter]) -> Counter | None:
-    """Of a rich bar, memory may hold only the count. At a bar's end, the job may have gone on to other work."""
+    """A count out of a total serves as a bar. At a bar's end, the job may have gone on to other work."""
     last = max(advanced, key=lambda each: each.last_place, default=None)
-    if last is None or last.is_known or last.first.role is not Purpose.UNKNOWN or last.streak < 2:
+    if last is None or last.is_known or last.first.role is not Purpose.UNKNOWN:
         return None
-    is_over = last.mark.total and last.is_at_end
-    return last if (last.first.is_bar or last.first.name == "count") and not is_over else None
+    is_under_way = not last.is_at_end if last.mark.total else last.first.is_bar
+    return last if is_under_way and last.first.name != EPOCH else None
 
 
 def _is_other_work_since(counter: Counter, place: int) -> bool:

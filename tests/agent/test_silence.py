@@ -268,8 +268,9 @@ def cells(seconds, rate, total, first=0):
         (lambda epoch: step_lines(10, first=10 * epoch), lambda: bar((30, 5))),
         (lambda epoch: cells(10, RATE, 9000, first=10 * epoch), lambda: cells(30, 5, 150)),
         (lambda _: cells(10, RATE, 200), lambda: cells(30, 5, 150)),
+        (lambda _: bar((10, RATE)), lambda: (f"batch {cell}" for cell in cells(30, 5, 150))),
     ],
-    ids=["bars", "lines", "cells of one pass", "cells of epochs"],
+    ids=["bars", "lines", "cells of one pass", "cells of epochs", "printed batches"],
 )
 def test_a_long_evaluation_with_no_label_adds_no_steps(watch, stack, training, evaluation):  # noqa: F811
     rig = watch(in_turns(stack, training, evaluation))

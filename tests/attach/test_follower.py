@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack
 
 import pytest
+from pytest import approx
 
 from cloudpulse.attach.files import tail
 from cloudpulse.attach.files.job_files import JobFiles
@@ -374,6 +375,27 @@ def test_a_log_does_not_take_over_by_an_evaluations_bar(idle, monkeypatch, funct
         idle.write(f"\r  9%|#| {second}/90 [00:{second}<00:09, 1.00it/s]", second)
         idle.poll(follower, second + 0.5)
     assert follower.source.description == ("a last resort" if stays else str(idle.out))
+
+
+def test_a_log_waits_while_the_variable_is_seen_to_evaluate(idle, monkeypatch):
+    resort, follower = resort_in_place_of("LoopVariable", idle, monkeypatch), Follower(idle.job)
+    for second in range(1, 10):
+        idle.poll(follower, second)
+    resort.poll, resort.evaluating = lambda now: [], True
+    idle.count(follower, range(25, 35))
+    assert follower.source.description == "a last resort"
+    resort.evaluating = False
+    idle.count(follower, range(35, 40))
+    assert follower.source.description == str(idle.out)
+
+
+def test_an_evaluations_steps_are_forgotten_when_another_source_has_the_trainings(idle, monkeypatch):
+    resort, follower = resort_in_place_of("PrintedInMemory", idle, monkeypatch), Follower(idle.job)
+    resort.counts_evaluation = True
+    for second in range(1, 10):
+        idle.poll(follower, second)
+    idle.count(follower, range(10, 20))
+    assert follower.source.counts_from - idle.zero == approx(12, abs=2)
 
 
 def test_a_log_of_epochs_does_not_displace_a_count_of_steps(idle, monkeypatch):

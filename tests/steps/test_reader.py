@@ -230,3 +230,22 @@ def test_a_bar_that_closes_only_as_the_job_exits_says_nothing_of_its_last_steps(
         reader.feed(f"\r{count}it [00:{count // 50:02}, 49.37it/s]".encode(), count / 50)
     last = reader.feed(f"\r498it [00:15, {rate}it/s]\n".encode(), 15.5)
     assert [reading.step for reading in last] == steps
+
+
+def test_a_count_drawn_late_does_not_hide_the_evaluation_after_it():
+    lines = [f"{step}/550" for step in (239, 259, 279, 299, 300)]
+    lines += [*(f"{batch}/180" for batch in range(40, 180, 40)), "340/550", "360/550"]
+    reader = StepReader()
+    readings = [each for at, line in enumerate(lines) for each in reader.feed(f"{line}\n".encode(), at)]
+    assert [each.step for each in readings if each.after_break] == [340]
+
+
+def test_a_samplers_time_steps_do_not_displace_the_training():
+    screen, reader = Screen(), StepReader()
+    began = screen.now
+    for step in range(1, 500):
+        screen.now += 0.1
+        screen.draw(step, 900, began)
+        if step % 170 == 0:
+            screen.bar([25] * 250, "sampling loop time step", leave=False)
+    assert (screen.live(reader)[-1].step, reader.corrections) == (499, 0)
