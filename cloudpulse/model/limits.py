@@ -42,6 +42,11 @@ WHOLE_BYTES = InputLimit("bytes", MOST_WHOLE_BYTES, 100, 32 << 20)
 WHOLE_ROWS = InputLimit("rows or objects", 2_000_000, 1, 500_000)
 WHOLE_VALUES = InputLimit("values", 20_000_000, 10, 4_000_000)
 
+# No measurement is larger, and sums of squares of these still fit a float.
+LARGEST_VALUE = 1e30
+# The year 3000: a larger number is no time in seconds.
+LATEST_TIME = 32_503_680_000
+
 # What a byte costs to parse varies a thousandfold, so what packs better than nearly any log is also timed.
 TIMED_PACKING = 40
 LEAST_SECONDS, SECONDS_A_PACKED_MB = 5.0, 7.0

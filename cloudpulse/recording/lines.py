@@ -8,13 +8,12 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 
 from cloudpulse.model import signals
+from cloudpulse.model.limits import LATEST_TIME
 from cloudpulse.steps.dates import Stamps
 
 # A machine with 16 GPUs and 100 disks needs under 1,000 columns, and 10 kB a line.
 MAX_COLUMNS = 4096
 MAX_LINE_BYTES = 1 << 20
-# The year 3000: a larger number is no time in seconds.
-LATEST_TIME = 32_503_680_000
 
 # A row that lost its beginning must not pass for a date in another spelling.
 _ISO_START = re.compile(r"\s*\d{4}-\d\d-\d\d[T ]\d")

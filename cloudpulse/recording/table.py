@@ -17,7 +17,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.model.limits import MOST_CELLS
+from cloudpulse.model.limits import LARGEST_VALUE, LATEST_TIME, MOST_CELLS
 from cloudpulse.recording import lines
 from cloudpulse.recording.decimals import read_decimals
 
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 256 << 10
 # Later rows may be shorter than those so far.
 _SPARE = 1.1
-# No measurement is larger, and sums of squares of these still fit a float.
-_LARGEST_VALUE = 1e30
 _UTC_TIME = re.compile(rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?P<zone>Z|\+00:00),")
 _LONGEST_TIME = 40
 _ZERO = np.uint8(ord("0"))
@@ -51,8 +49,8 @@ def read_rows(file: BinaryIO, names: Sequence[str], file_name: str) -> tuple[Flo
             rows = _parse_clean(block, len(names))
         except ValueError:
             rows = _parse_odd(block, len(names))
-        np.putmask(rows, np.abs(rows) > _LARGEST_VALUE, np.nan)
-        has_time = (rows[:, 0] >= 0) & (rows[:, 0] < lines.LATEST_TIME)
+        np.putmask(rows, np.abs(rows) > LARGEST_VALUE, np.nan)
+        has_time = (rows[:, 0] >= 0) & (rows[:, 0] < LATEST_TIME)
         damaged += int(np.count_nonzero(~has_time))
         cells += rows.size
         rows = rows if has_time.all() else rows[has_time]

@@ -42,3 +42,11 @@ def test_a_flipped_bit_in_an_events_time_is_skipped_and_told(tmp_path):
     report = analyzed(tmp_path, "events.out.tfevents", bytes(events))
     assert report["progress"]["median_rate"] == pytest.approx(20, rel=0.02)
     assert "damaged" in report["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"), [("trainer_state.json", 76), ("sadf.csv", 92), ("day.csv", 154), ("sar.log", 346)]
+)
+def test_no_rows_of_steps_or_an_absurd_value_or_hour_is_no_crash(tmp_path, name, seed):
+    report = analyzed(tmp_path, name, mutated(name, seed))
+    assert report is None or report["incidents"] == []

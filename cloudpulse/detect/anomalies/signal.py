@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cloudpulse.detect.anomalies.novelty import WINDOW, novel_stretches
+from cloudpulse.model.limits import LARGEST_VALUE
 from cloudpulse.model.units import DAY
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def find_unusual(times: Floats, values: Floats, least_change: float = 0.0) -> li
         return []
     width = -(-len(values) // MOST_BLOCKS)
     blocks = _means(values, width)
-    if blocks.min() == blocks.max():
+    if np.ptp(blocks) < 1 / LARGEST_VALUE:
         return []
     # The last term keeps rounding errors from counting.
     floor = max(least_change, LEAST_CHANGE * abs(float(np.median(blocks))), 1e-9 * np.abs(blocks).max())

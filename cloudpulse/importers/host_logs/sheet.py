@@ -16,7 +16,7 @@ from cloudpulse.importers.arrays import all_times, measured, on_rows
 from cloudpulse.importers.source import Source
 from cloudpulse.model import signals
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.model.limits import TABLE_CELLS
+from cloudpulse.model.limits import LARGEST_VALUE, TABLE_CELLS
 from cloudpulse.model.run import Floats, Run
 
 Columns = dict[str, Floats]
@@ -57,6 +57,7 @@ def host_run(
     has_clock: bool = True,
     warnings: Iterable[str] = (),
 ) -> Run:
+    columns = {name: np.where(np.abs(each) < LARGEST_VALUE, each, np.nan) for name, each in columns.items()}
     if not (columns := measured(columns)):
         raise CloudPulseError(f"{source.name} is {tool} output with no readings in it. Record for longer.")
     return Run(source.name, None, times, columns, has_clock, warnings=tuple(dict.fromkeys(warnings)))

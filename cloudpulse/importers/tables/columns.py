@@ -11,6 +11,7 @@ import numpy as np
 
 from cloudpulse.importers.source import Source
 from cloudpulse.model.errors import CloudPulseError
+from cloudpulse.model.limits import LARGEST_VALUE
 from cloudpulse.model.run import Flags, Floats
 from cloudpulse.model.text import count, printable, quoted
 from cloudpulse.steps.labels import meaning_of
@@ -21,8 +22,6 @@ from cloudpulse.steps.units import Unit, convert
 Cells: TypeAlias = "Sequence[str] | Floats"
 
 SAMPLE_CELLS = 200
-# No measurement is larger, and sums of squares of these still fit a float.
-LARGEST_VALUE = 1e30
 MOST_LISTED = 200
 
 

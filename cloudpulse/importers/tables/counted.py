@@ -60,6 +60,8 @@ class TimedTable:
 
 
 def timed(columns: StepColumns) -> TimedTable | None:
+    if not len(columns.paused):
+        return None
     clock, digit = columns.clock, None
     doubts: list[str] = []
     if clock is None and (found := _running_total(columns)):

@@ -15,10 +15,10 @@ import numpy as np
 
 from cloudpulse.importers.hints import Hints
 from cloudpulse.importers.source import Source, TooLarge
-from cloudpulse.importers.tables.columns import LARGEST_VALUE, Cells, Table
+from cloudpulse.importers.tables.columns import Cells, Table
 from cloudpulse.importers.tables.run import Untimed, run_from_table
 from cloudpulse.model.errors import CloudPulseError
-from cloudpulse.model.limits import MOST_WHOLE_BYTES, WHOLE_ROWS, WHOLE_VALUES
+from cloudpulse.model.limits import LARGEST_VALUE, MOST_WHOLE_BYTES, WHOLE_ROWS, WHOLE_VALUES
 from cloudpulse.model.run import Progress, Run
 from cloudpulse.model.text import count
 from cloudpulse.steps.labels import Sense, candidates

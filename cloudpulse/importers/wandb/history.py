@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cloudpulse.endings.nan_loss import LossWatch, is_training_loss
-from cloudpulse.importers.tables.columns import LARGEST_VALUE
 from cloudpulse.importers.tables.rows import direction
 from cloudpulse.importers.wandb.curve import KeyValues
 from cloudpulse.importers.wandb.records import EARLIEST, LATEST, items, name_of, number_of
+from cloudpulse.model.limits import LARGEST_VALUE
 from cloudpulse.model.run import Floats, Progress
 from cloudpulse.recording.clock_steps import undo_clock_steps
 from cloudpulse.steps.choose import SAME_STEPS

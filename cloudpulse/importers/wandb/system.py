@@ -17,10 +17,10 @@ import numpy as np
 
 from cloudpulse.importers.arrays import all_times, on_rows, per_second
 from cloudpulse.importers.source import TooLarge
-from cloudpulse.importers.tables.columns import LARGEST_VALUE
 from cloudpulse.importers.wandb.curve import KeyValues
 from cloudpulse.importers.wandb.records import items, name_of, number_of, time_of
 from cloudpulse.model import signals
+from cloudpulse.model.limits import LARGEST_VALUE
 from cloudpulse.model.run import Floats, Run
 from cloudpulse.steps.tables.protobuf import fields
 

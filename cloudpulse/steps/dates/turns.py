@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from datetime import datetime
 
+from cloudpulse.model.limits import LATEST_TIME
 from cloudpulse.model.units import DAY, HOUR
 
 # Times before 1980 count from a midnight, or from the start of a run or of the machine.
@@ -37,6 +38,8 @@ class Turns:
         return shown + self._hidden
 
     def _hidden_between(self, before: float, after: float) -> float:
+        if max(before, after) >= LATEST_TIME:
+            return 0.0
         passed, is_dated = after - before, before >= EARLIEST_DATED
         hour, next_hour = (
             datetime.fromtimestamp(time).hour if time >= EARLIEST_DATED else time % DAY // HOUR
