@@ -20,6 +20,7 @@ from cloudpulse.attach.memory import printed as memory
 from cloudpulse.attach.output import TextOutput
 from cloudpulse.attach.relay_format import AFTER_LOSS, HEADER
 from cloudpulse.attach.stack import MainStack
+from cloudpulse.attach.unlabelled import MOST_ASKINGS
 from cloudpulse.host.job import Job
 from cloudpulse.host.pyspy import DumpedFrame
 from cloudpulse.host.root import HostRoot
@@ -396,6 +397,18 @@ def test_an_evaluations_steps_are_forgotten_when_another_source_has_the_training
         idle.poll(follower, second)
     idle.count(follower, range(10, 20))
     assert follower.source.counts_from - idle.zero == approx(12, abs=2)
+
+
+@pytest.mark.parametrize(("calls", "most"), [(["train"], 1), (["evaluate"], 2), ([], MOST_ASKINGS)])
+def test_the_stack_is_not_asked_about_a_bar_for_ever(idle, monkeypatch, calls, most):
+    asked, frames = [], tuple(DumpedFrame(name, "train.py", 1, {}) for name in calls)
+    monkeypatch.setattr(MainStack, "ask", lambda self, now, waited=0.0: asked.append(now))
+    monkeypatch.setattr(MainStack, "frames", lambda *_, **__: frames)
+    follower = Follower(idle.job)
+    for second in range(1, 60):
+        idle.write(f"\r  9%|#| {second}/900 [00:{second:02}<00:09, 1.00it/s]", second)
+        idle.poll(follower, second + 0.5)
+    assert len(asked) == most
 
 
 def test_a_log_of_epochs_does_not_displace_a_count_of_steps(idle, monkeypatch):
