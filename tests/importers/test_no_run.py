@@ -80,6 +80,7 @@ def test_a_file_that_is_no_run_gets_a_reason_and_no_rate(read, name):
         ("issue.md", "\n".join(["It is slow:", "```", *LONG_LOG, "```"])),
         ("once.log", f"step 40 loss 0.3 4.0 it/s\n{PROSE}"),
         ("shards.csv", "file,batch_time,loss\n" + "".join(f"shard{n}.tar,0.25,2\n" for n in range(30))),
+        ("summed.csv", "file,step_time,loss\n" + "a.tar,0.25,2\n" * 30 + "Total,7.5,60\n"),
         ("packed.csv", "batch_size,step_time\n" + "".join(f"{20 + n % 7},0.25\n" for n in range(30))),
         ("bare.csv", table("duration,loss", "0.25,0.{steps}")),
         (

@@ -19,7 +19,7 @@ _NUMBER = re.compile(
     rf"[~≈']?\s*([-+−]?(?:\d(?:[.,\d]|[{GROUP_MARKS}](?=\d{{3}}))*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(.*)", re.S
 )
 _OUT_OF = re.compile(r"(?:/|of)\s*\d+")
-_COLONS = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
+_COLONS = re.compile(r"(?:(\d{1,4}) days?,? )?(?:(\d{1,5}):)?(\d{1,7}):(\d\d(?:[.,]\d+)?)")
 _SPELT_OUT = re.compile(r"(?=\d+ ?[hm]\w* ?\d)(?:(\d+) ?hr? ?)?(?:(\d+) ?m(?:in)? ?)?(?:(\d+(?:\.\d+)?) ?s)?")
 
 
