@@ -78,7 +78,9 @@ def _sharing_the_loss(answers: dict[CauseId, list[Suspect]]) -> dict[CauseId, Su
     # The loader is code too. At one line they are one cause, however the stacks happened to share it out.
     loader, code = suspects.get(CauseId.INPUT_STARVATION), suspects.get(CauseId.JOB_CODE)
     if loader and code and loader.where and loader.where == code.where:
-        share = loader.share + suspects.pop(CauseId.JOB_CODE).share
+        del suspects[CauseId.JOB_CODE]
+        taken = max((other.share for other in suspects.values() if other is not loader), default=0.0)
+        share = max(loader.share, min(loader.share + code.share, 1 - taken))
         suspects[CauseId.INPUT_STARVATION] = replace(loader, share=share)
     return suspects
 

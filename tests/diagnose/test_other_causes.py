@@ -235,3 +235,10 @@ def test_waiting_for_the_gil_inside_a_loader_is_no_starved_loader():
     stacks = {"train.py:train > torch/utils/data/dataloader.py:__next__": 35, "train.py:train": 15}
     during = {**FAULTS["gil"][1], "worker_processes": 2}
     assert first_cause(CALM, during, records=[profile(45, stacks)]).id == "lock_contention"
+
+
+def test_a_loader_and_its_code_together_take_no_time_that_the_disk_explains():
+    forward, loading = "train.py:main > model.py:forward", "train.py:main > train.py:load_batch"
+    records = [profile(20, {forward: 50}), profile(50, {forward: 6, loading: 44})]
+    during = {**BLOCKED, "main_cpu_cores": 0.5, "job_cpu_cores": 0.5, "main_in_io_pct": 50}
+    assert first_cause(CALM, {**during, "job_threads_blocked": 0.5}, records=records).id == "disk_throttling"
