@@ -15,6 +15,8 @@ CORE = ["healthy_paced", "quota", "neighbours", "threads", "callback_torch"]
 LONGEST_FAULT_SECONDS = 30
 ONSET_SECONDS = 4
 RATE_ERROR = 0.35
+# A trial ends some 7 s into its fault, when a bar that draws every third step may owe that many.
+UNDRAWN_RATE = 0.5
 
 
 @pytest.fixture(scope="module", params=CORE)
@@ -40,7 +42,8 @@ def test_analyze_gives_the_cause_the_onset_and_the_true_rates(score):
     if score.expected:
         assert abs(score.onset_error) <= ONSET_SECONDS
         assert abs(score.rate_error("rate_before")) <= RATE_ERROR
-        assert abs(score.rate_error("rate_during")) <= RATE_ERROR
+        during = pytest.approx(score.truth["rate_during"], rel=RATE_ERROR, abs=UNDRAWN_RATE)
+        assert score.incident["rate_during"] == during
     else:
         assert score.report["progress"]["median_rate"] == pytest.approx(
             score.truth["rate_overall"], rel=RATE_ERROR
