@@ -16,7 +16,7 @@ from cloudpulse.agent.watcher import Watcher
 from cloudpulse.attach.follower import Follower
 from cloudpulse.detect.scale import SENSITIVITY
 from cloudpulse.export.listener import Listener
-from cloudpulse.host.blocking import Blocked, unless_blocked
+from cloudpulse.host.blocking import HUNG_S, Blocked, unless_blocked
 from cloudpulse.host.busy_cores import giving_way
 from cloudpulse.host.command import environment, job_name, script_name
 from cloudpulse.host.job import Job
@@ -27,7 +27,7 @@ from cloudpulse.model.signals import STEP_COLUMNS
 from cloudpulse.probes.sampler import Sampler
 from cloudpulse.recording.names import Naming
 from cloudpulse.recording.places import default_files, made, new_files, temporary_files
-from cloudpulse.recording.scribe import HUNG_S, Scribe
+from cloudpulse.recording.scribe import Scribe
 from cloudpulse.recording.writer import Recorder
 from cloudpulse.steps.reader import StepReader
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 
@@ -53,21 +54,17 @@ def compare_files(
     """Only a page needs the samples. Without them, memory holds one run at a time."""
     if str(a) == str(b) == "-":
         raise CloudPulseError("Only one of the two runs can come from stdin. Name a file for the other.")
-    runs = (
-        _measure(label, read_run([path], hints or Hints()), for_page) for label, path in (("A", a), ("B", b))
-    )
-    comparison = _compare(next(runs), next(runs), wander)
+    runs = (read_run([path], hints or Hints()) for path in (a, b))
+    comparison = compare_runs(runs, wander, for_page=for_page)
     if "-" not in (str(a), str(b)) and a.resolve() == b.resolve():
         return replace(comparison, warnings=("A and B are the same file.", *comparison.warnings))
     return comparison
 
 
-def compare_runs(run_a: Run, run_b: Run, wander: float | None = None) -> Comparison:
+def compare_runs(runs: Iterable[Run], wander: float | None = None, *, for_page: bool = True) -> Comparison:
     """`wander` is the fall, from 0 to 1, that is usual between two runs. By default it is estimated."""
-    return _compare(_measure("A", run_a), _measure("B", run_b), wander)
-
-
-def _compare(a: _Measured, b: _Measured, wander: float | None) -> Comparison:
+    # A loop's variable would hold A's samples while B is read.
+    a, b = map(partial(_measure, keeps_samples=for_page), "AB", runs)
     grown = growth(a.side.stretch, b.side.stretch) if a.unit != EPOCH != b.unit else 1.0
     sized = () if grown == 1 else (_size_note(a, b, grown),)
     a, b = (_in_items(a), _in_items(b)) if sized else (a, b)
@@ -112,7 +109,7 @@ def _compare(a: _Measured, b: _Measured, wander: float | None) -> Comparison:
     return replace(comparison, gap=gap, differences=found)
 
 
-def _measure(label: str, run: Run, keeps_samples: bool = True) -> _Measured:
+def _measure(label: str, run: Run, keeps_samples: bool) -> _Measured:
     run = with_job_gpus(run)
     progress, detection = run.progress, detect(run)
     if progress is None or detection is None:

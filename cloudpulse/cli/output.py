@@ -60,9 +60,8 @@ class QueuedStream:
     def send(self, wait: bool) -> None:
         """All that was added, or without `wait` as much as there is room for."""
         if stream := getattr(sys, self._name):
-            is_terminal(
-                stream
-            )  # Now, while it answers. The first thing to say may be that its mount is dead.
+            # Asked now, while it answers. The first thing to say may be that its mount is dead.
+            is_terminal(stream)
         if self._sending and not self._sending.wait(HUNG_S if wait else 0):
             if wait:
                 raise CloudPulseError(f"Writing to {self._name} hangs, as on a dead mount.")

@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 
 # Waiting in slices keeps a pause of the whole agent from looking like a hung call.
 SLICE_SECONDS = 0.05
+# A busy disk or server answers sooner.
+HUNG_S = 10.0
 
 # The calls that were left behind, by what they wait for. A child has none of their threads.
 _left: dict[Hashable, Poller[Any]] = {}

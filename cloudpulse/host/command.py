@@ -65,7 +65,11 @@ def is_named_python(root: HostRoot, pid: int) -> bool:
 
 def environment(root: HostRoot, pid: int) -> dict[str, str]:
     """As it was at the process's start. It holds secrets: take what is needed and keep no more."""
-    pairs = (entry.partition("=") for entry in locked_text(root, pid, "environ").split("\0"))
+    return variables_in(locked_text(root, pid, "environ"))
+
+
+def variables_in(environ: str) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in environ.split("\0"))
     return {key: value for key, _, value in pairs}
 
 

@@ -7,7 +7,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from cloudpulse.host.command import is_bystander, job_command, process_name, script_name, script_options
+from cloudpulse.host.command import (
+    is_bystander,
+    job_command,
+    process_name,
+    script_name,
+    script_options,
+    variables_in,
+)
 from cloudpulse.host.memory_lock import describe_stuck, is_stuck, read_locked
 from cloudpulse.host.poller import Poller
 from cloudpulse.host.root import Forbidden, Gone
@@ -111,8 +118,7 @@ class Command(JobProbe):
             return self._told  # It is ending.
         name = name or printable(process_name(self.root, pid) or "job")
         try:
-            pairs = (entry.partition("=") for entry in read_locked(self.root, pid, "environ").split("\0"))
-            environment = allowed({key: value for key, _, value in pairs})
+            environment = allowed(variables_in(read_locked(self.root, pid, "environ")))
         except Forbidden:
             draft.notice_foreign_job()
             environment = {}

@@ -11,15 +11,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cloudpulse.host.blocking import SLICE_SECONDS, Blocked, unless_blocked
+from cloudpulse.host.blocking import HUNG_S, SLICE_SECONDS, Blocked, unless_blocked
 from cloudpulse.host.poller import Poller
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.records import Record
 from cloudpulse.recording.places import temporary_files
 from cloudpulse.recording.writer import Recorder, note_key
 
-# A busy disk or server answers sooner.
-HUNG_S = 10.0
 # Hours of a stall. Past it the newest are dropped, since the onset says most.
 MOST_WAITING_BYTES = 16 << 20
 # About what each takes in memory, a row without its cells.

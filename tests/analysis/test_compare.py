@@ -54,31 +54,31 @@ def wandering(seed, rate, seconds=60):
 
 def test_healthy_runs_on_a_wandering_machine_pass_and_a_quarter_lost_fails():
     pairs = range(0, 100, 2)
-    alarms = sum(compare_runs(wandering(seed, 20), wandering(seed + 1, 20)).is_slowdown for seed in pairs)
-    caught = sum(compare_runs(wandering(seed, 20), wandering(seed + 1, 15)).is_slowdown for seed in pairs)
+    alarms = sum(compare_runs([wandering(seed, 20), wandering(seed + 1, 20)]).is_slowdown for seed in pairs)
+    caught = sum(compare_runs([wandering(seed, 20), wandering(seed + 1, 15)]).is_slowdown for seed in pairs)
     assert alarms <= 1
     assert caught >= 48
 
 
 def test_runs_that_could_hide_a_large_loss_say_so():
-    comparison = compare_runs(of_rates([20, 12, 25, 14]), of_rates([21, 13, 19, 11]))
+    comparison = compare_runs([of_rates([20, 12, 25, 14]), of_rates([21, 13, 19, 11])])
     assert not comparison.exceeds_noise
     assert "too short or unsteady" in comparison.warnings[0]
 
 
 def test_warm_up_is_left_out():
-    comparison = compare_runs(of_rates([20] * 30), of_rates([1] * 20 + [8, 14] + [20] * 20))
+    comparison = compare_runs([of_rates([20] * 30), of_rates([1] * 20 + [8, 14] + [20] * 20)])
     assert comparison.rate_ratio == pytest.approx(1)
 
 
 def test_a_cost_that_comes_only_now_and_then_counts():
-    comparison = compare_runs(of_rates([20] * 120), of_rates(([20] * 4 + [0] * 2) * 20))
+    comparison = compare_runs([of_rates([20] * 120), of_rates(([20] * 4 + [0] * 2) * 20)])
     assert comparison.rate_ratio == pytest.approx(2 / 3, rel=0.05)
     assert comparison.is_slowdown
 
 
 def test_a_slowdown_within_a_run_is_a_loss_and_not_noise():
-    comparison = compare_runs(of_rates([20] * 100), of_rates([20] * 60 + [2] * 40))
+    comparison = compare_runs([of_rates([20] * 100), of_rates([20] * 60 + [2] * 40)])
     assert comparison.rate_ratio == pytest.approx(0.64, rel=0.02)
     assert comparison.is_slowdown
     assert "1 slowdown of its own" in comparison.notes[0]

@@ -139,7 +139,7 @@ def test_a_throughput_does_not_excuse_a_true_drop_even_if_it_lags(tmp_path, layo
 @pytest.mark.parametrize(("seconds", "size", "ratio"), [(0.5, 4000, 1.6), (0.4, 2000, 1), (0.1, 250, 0.5)])
 def test_runs_whose_steps_differ_in_size_are_compared_in_tokens(tmp_path, seconds, size, ratio):
     a, b = (run_of(tmp_path, log(RATE, level)) for level in ((600, 0.2, 1000, 0), (600, seconds, size, 0)))
-    comparison = compare_runs(a, b)
+    comparison = compare_runs([a, b])
     assert (comparison.unit, comparison.is_slowdown) == ("token", ratio < 1)
     assert comparison.rate_ratio == pytest.approx(ratio, rel=0.03)
     assert "compared in tokens" in comparison.notes[0]
@@ -147,7 +147,7 @@ def test_runs_whose_steps_differ_in_size_are_compared_in_tokens(tmp_path, second
 
 def test_the_gap_between_two_logs_has_their_budgets_and_a_gain(tmp_path):
     a, b = (run_of(tmp_path, log(DATA, level)) for level in ((600, 0.2, 1, 0.01), (600, 0.5, 1, 0.31)))
-    gap = compare_runs(a, b).gap
+    gap = compare_runs([a, b]).gap
     shares = [budget.share(Phase.DATA) for budget in (gap.budget_before, gap.budget_during)]
     assert shares == pytest.approx([0.05, 0.62], abs=0.02)
     assert gap.causes[0].id is CauseId.INPUT_STARVATION

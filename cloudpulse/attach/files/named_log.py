@@ -7,21 +7,19 @@ import os
 from cloudpulse.attach.files.metrics_tail import MetricsTail, is_metrics_file
 from cloudpulse.attach.files.tail import Tail
 from cloudpulse.attach.output import FileId, Finder, Output, file_id
-from cloudpulse.host.blocking import Blocked, unless_blocked
+from cloudpulse.host.blocking import HUNG_S, Blocked, unless_blocked
 from cloudpulse.host.files import open_regular
 from cloudpulse.host.job import Job
 from cloudpulse.host.rights import sudo_command
 from cloudpulse.model.errors import CloudPulseError
 from cloudpulse.model.text import printable
 
-# A busy disk or server answers sooner.
-PATIENCE_S = 10.0
 _ADVICE = "Give --log the file that the job prints its progress to."
 
 
 def named_log(job: Job, path: str, pattern: str | None) -> NamedLog:
     try:
-        return unless_blocked(path, lambda: NamedLog(job, path, pattern), PATIENCE_S)
+        return unless_blocked(path, lambda: NamedLog(job, path, pattern), HUNG_S)
     except Blocked:
         raise CloudPulseError(
             f"Opening {printable(path)} hangs, as on a dead mount. Leave out --log to watch the job without it."

@@ -16,6 +16,7 @@ from cloudpulse.steps.words import announces_pause
 
 # A counter or a clock may restart, but it rises at least this many times for each fall.
 RISES_A_FALL = 4
+MOST_ROWS_OF_SUMS = 6
 _SUMS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 _NOT_SO = BLANKS | {"0", "0.0", "false", "no"}
 
@@ -23,7 +24,7 @@ _NOT_SO = BLANKS | {"0", "0.0", "false", "no"}
 def of_the_training(table: Table) -> Rows:
     """An evaluation's rows have their own counter and speed, and a spreadsheet's sums are no steps."""
     keep = np.ones(len(table), dtype=bool)
-    last_labels = next(iter(table.cells.values()), ())[-len(_SUMS) :]
+    last_labels = next(iter(table.cells.values()), ())[-MOST_ROWS_OF_SUMS:]
     keep[len(keep) - len(last_labels) :] = [
         str(cell).strip(" :").lower() not in _SUMS for cell in last_labels
     ]

@@ -86,7 +86,7 @@ def test_an_incident_has_its_budgets_before_and_during_on_one_scale(show):
 
 @pytest.mark.parametrize(("budget", "text"), [(FAST, "data 0%, 0 ms 60%, 60 ms"), (None, "A not measured")])
 def test_a_comparison_sets_two_budgets_side_by_side(show, budget, text):
-    both = compare_runs(steady(25.0), steady())
+    both = compare_runs([steady(25.0), steady()])
     a, b = (
         replace(run, report=replace(run.report, budget=its))
         for run, its in ((both.a, budget), (both.b, SLOW))
